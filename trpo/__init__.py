@@ -1,0 +1,1 @@
+"""Trust Region Policy Optimization for gymnasium environments."""

@@ -1,0 +1,28 @@
+"""The errors that a user can put right. The commands print them as one message, with no traceback."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class TrpoError(Exception):
+    """A problem with the settings, the env or a file. The message names the cause."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence to end a message with, or nothing when no known name is close."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    close = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[close[0]]}?" if close else ""
+
+
+def missing_extra(purpose: str, extra: str) -> TrpoError:
+    return TrpoError(f'{purpose} needs the {extra} extra. In the trpo checkout, run: pip install ".[{extra}]"')
+
+
+def import_extra(module: str, purpose: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise missing_extra(purpose, extra) from error
