@@ -1,0 +1,34 @@
+"""Optimisers for any function or model. The trainer uses these very functions; none of them knows of RL."""
+
+from trpo.optim.batches import minibatches
+from trpo.optim.conjugate_gradient import Solution, cg, solve_cg
+from trpo.optim.descent import gradient_descent, momentum, momentum_step, nesterov, nesterov_step, plain_step
+from trpo.optim.fisher import fisher_product, kl_metric
+from trpo.optim.flat import as_function, get_params, set_params
+from trpo.optim.loop import Result
+from trpo.optim.natural import NaturalStep, natural_step
+from trpo.optim.trust_region import Step, line_search, trust_region_step
+
+__all__ = [
+    "NaturalStep",
+    "Result",
+    "Solution",
+    "Step",
+    "as_function",
+    "cg",
+    "fisher_product",
+    "get_params",
+    "gradient_descent",
+    "kl_metric",
+    "line_search",
+    "minibatches",
+    "momentum",
+    "momentum_step",
+    "natural_step",
+    "nesterov",
+    "nesterov_step",
+    "plain_step",
+    "set_params",
+    "solve_cg",
+    "trust_region_step",
+]
