@@ -2,7 +2,8 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 
@@ -26,3 +27,12 @@ def import_extra(module: str, purpose: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise missing_extra(purpose, extra) from error
+
+
+@contextmanager
+def file_errors(action: str) -> Iterator[None]:
+    """Turn a full disk or a missing permission into "Could not <action>: <reason>"."""
+    try:
+        yield
+    except OSError as error:
+        raise TrpoError(f"Could not {action}: {error.strerror or error}") from error

@@ -1,0 +1,4 @@
+# @package _global_
+algo:
+  name: sgd
+  lr: 0.3

@@ -1,0 +1,68 @@
+defaults:
+  - _self_
+  - algo: trpo
+  # Optional, so that any id is a valid choice. The second line gives Hopper-v4 the preset of Hopper.
+  - optional env: CartPole
+  - optional env@_global_: ${trpo.task_of:${env}}
+  - commands
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0                  # decides the weights, the exploration noise and every env's seed
+total_steps: 1e6         # env steps to train for; a run takes less than one batch more
+batch_steps: 2048        # env steps per update, over all envs and workers
+num_envs: 8              # envs stepped side by side, over all workers
+gamma: 0.99              # discount
+gae_lambda: 0.95         # 0 trusts the critic, 1 trusts the rewards
+workers: 1               # processes, each stepping its share of the envs
+threads: 1               # torch threads per worker; more only helps wide networks and CNNs
+device: cpu              # where updates run: cpu, cuda or cuda:N
+learner_memory_mb: 1024  # activations kept during an update; past this they are recomputed
+run_dir: null            # the run's folder; repeat it to resume. null makes a new one under runs/
+init_from: null          # a run folder or policy file whose weights start this new run
+checkpoint_seconds: 60   # time between checkpoints
+progress: true           # print progress and the closing summary
+
+env:
+  id: ${hydra:runtime.choices.env}  # a gymnasium id, or module:name
+  kwargs: {}               # arguments for the env
+  wrappers: []             # innermost first: [FlattenObservation, {name: TimeLimit, max_episode_steps: 50}]
+  max_episode_steps: null  # sets or replaces the time limit
+  info_keys: []            # numeric info entries to log
+  backend: gymnasium       # gymnasium or envpool
+
+algo:
+  name: trpo               # choose it with algo=trpo|npg|sgd|momentum|nesterov
+  max_kl: 0.03             # bound on the mean KL(old, new) of a step, summed over action dimensions
+  final_kl_fraction: 0.1   # the bound falls linearly to this share of max_kl
+  cg_iters: 10             # conjugate gradient rounds
+  cg_damping: 0.1          # added to the Fisher matrix's diagonal
+  fisher_fraction: 1.0     # share of the batch that the Fisher matrix is averaged over
+  backtracks: 10           # times that the line search may shorten a step
+  backtrack_ratio: 0.8     # what each backtrack leaves of the step
+  entropy_bonus: 0.0       # weight of the mean entropy in the objective
+  lr: null                 # step size of sgd, momentum and nesterov; gives npg a fixed step
+  momentum: 0.7            # discount of the velocity in momentum and nesterov
+
+policy:
+  hidden: [64, 64]         # widths of the hidden layers
+  activation: tanh         # tanh, relu, silu or elu
+  network: null            # module:Class of your own, in place of the two above
+  kwargs: {}               # further arguments for that class
+  std: 0.6                 # noise of continuous actions at first, where the bounds are -1 and 1
+  final_std: 0.15          # the noise falls geometrically to this; null learns it instead
+
+critic:
+  hidden: [64, 64]         # widths of the hidden layers
+  activation: tanh         # tanh, relu, silu or elu
+  network: null            # module:Class of your own, in place of the two above
+  kwargs: {}               # further arguments for that class
+  lr: 1e-3                 # Adam's step size
+  epochs: 10               # passes over each batch
+  minibatch: 256           # rows per Adam step
+
+eval:
+  episodes: 20             # per evaluation; 0 turns evaluation off
+  every: null              # env steps between evaluations; null evaluates at the end only
+  max_steps: null          # cuts an episode off; null is the env's time limit, or 10,000 if it has none
+  video: false             # record the final policy, in the run folder and in TensorBoard

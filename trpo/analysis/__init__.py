@@ -1,0 +1,1 @@
+"""What is done with trained policies and finished runs: evaluation, video, export, report."""

@@ -1,0 +1,1 @@
+"""Environments behind one contract, `Envs`: real transitions only, each with its true successor."""

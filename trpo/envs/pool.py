@@ -1,0 +1,48 @@
+"""envpool's simulators, presented as a gymnasium vector env."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from trpo.errors import TrpoError, did_you_mean, import_extra
+from trpo.names import call_with
+from trpo.seeding import derive_seeds
+
+
+def check_task(task: str) -> None:
+    known = import_extra("envpool", "env.backend=envpool", "envpool").list_all_envs()
+    if task not in known:
+        raise TrpoError(f"envpool has no {task}.{did_you_mean(task, known)}")
+
+
+class Pool(VectorEnv):
+    def __init__(self, task: str, count: int, threads: int, kwargs: dict[str, Any], twin: gymnasium.Env | None):
+        """`twin` is gymnasium's env of the same task. Its spaces are used, as envpool's Box2D bounds are wrong."""
+        self.num_envs, self.metadata = count, {"autoreset_mode": AutoresetMode.NEXT_STEP}
+        self._task, self._options = task, {**kwargs, "num_envs": count, "num_threads": threads}
+        self._pool = self._make(0)
+        self.max_episode_steps = self._pool.config["max_episode_steps"]
+        own = self._pool.observation_space, self._pool.action_space
+        twins = (twin.observation_space, twin.action_space) if twin else own
+        if [space.shape for space in own] != [space.shape for space in twins]:
+            raise TrpoError(f"envpool's {task} has other spaces than gymnasium's, so a policy would not carry over.")
+        self.single_observation_space, self.single_action_space = twins
+
+    def _make(self, seed: int) -> Any:
+        make = import_extra("envpool", "env.backend=envpool", "envpool").make_gymnasium
+        options = self._options | {"seed": derive_seeds(self.num_envs, seed)}
+        return call_with("env.kwargs", make, self._task, kwargs=options)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        if seed is not None:  # a pool takes its seeds only when it is made
+            self._pool.close()
+            self._pool = self._make(seed)
+        return self._pool.reset()
+
+    def step(self, actions: np.ndarray) -> Any:
+        return self._pool.step(actions)
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self._pool.close()

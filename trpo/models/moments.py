@@ -1,0 +1,67 @@
+"""Running mean and spread, in float64 and with no epsilon, so that the units of the data do not matter."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+_ROUNDING = 1e-13
+"""A spread below this share of the mean is rounding error, and counts as none."""
+
+
+class Moments(NamedTuple):
+    rows: float
+    mean: np.ndarray
+    variance: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Moments":
+        """Over the first axis."""
+        centred = values - values[0]  # a constant column gets a variance of exactly 0
+        shift = centred.mean(axis=0)
+        centred -= shift
+        return cls(len(values), values[0] + shift, np.einsum("i...,i...->...", centred, centred) / len(values))
+
+    def merge(self, other: "Moments") -> "Moments":
+        if not self.rows:
+            return other
+        share = other.rows / (self.rows + other.rows)
+        gap = other.mean - self.mean
+        variance = (1 - share) * self.variance + share * other.variance + share * (1 - share) * gap**2
+        return Moments(self.rows + other.rows, self.mean + share * gap, variance)
+
+    @property
+    def inverse_std(self) -> np.ndarray:
+        """1 / std, and 0 where the values do not vary."""
+        std = np.sqrt(self.variance)
+        return np.divide(1, std, out=np.zeros_like(std), where=std > _ROUNDING * np.abs(self.mean))
+
+
+class Normaliser(nn.Module):
+    """Standardises by the moments of all that it was given. Until then its output is 0."""
+
+    rows: Tensor
+    mean: Tensor
+    variance: Tensor
+    inverse_std: Tensor
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.register_buffer("rows", torch.zeros((), dtype=torch.float64))
+        for name in ("mean", "variance", "inverse_std"):
+            self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
+
+    def update(self, parts: Iterable[Moments]) -> None:
+        total = Moments(float(self.rows), self.mean.numpy(), self.variance.numpy())
+        for part in parts:
+            total = total.merge(part)
+        for name in ("rows", "mean", "variance", "inverse_std"):
+            getattr(self, name).copy_(torch.tensor(getattr(total, name), dtype=torch.float64))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.mean).mul_(self.inverse_std)
+
+    def restore(self, standardised: Tensor) -> Tensor:
+        return standardised.double() * self.variance.sqrt() + self.mean

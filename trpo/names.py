@@ -1,0 +1,65 @@
+"""Users' classes and functions by name: `module:name`, found from the working directory."""
+
+import importlib
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial, reduce
+from types import ModuleType
+from typing import Any
+
+from trpo.errors import TrpoError, did_you_mean
+
+
+@contextmanager
+def working_directory_importable() -> Iterator[None]:
+    folder = os.getcwd()
+    sys.path.insert(0, folder)
+    try:
+        yield
+    finally:
+        sys.path.remove(folder)
+
+
+def import_module(name: str) -> ModuleType:
+    if not all(part.isidentifier() for part in name.split(".")) or name.endswith(".py"):
+        raise TrpoError(f"{name!r} is not a module name. Write envs/arm.py as envs.arm")
+    try:
+        with working_directory_importable():
+            return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # an import inside the user's module, where the traceback helps
+        raise TrpoError(f"There is no module {name} in {os.getcwd()} or among the installed packages.") from None
+
+
+def find(name: str) -> Any:
+    module_name, _, attribute = name.partition(":")
+    if not attribute:
+        raise TrpoError(f"{name!r} should have the form module:name.")
+    module = import_module(module_name)
+    try:
+        return reduce(getattr, attribute.split("."), module)
+    except AttributeError:
+        raise TrpoError(f"{module_name} has no {attribute}.{did_you_mean(attribute, dir(module))}") from None
+
+
+def name_of(thing: Any) -> str:
+    """The name by which `find` finds a class or function. Anything else gets one that it does not find."""
+    if isinstance(thing, partial):
+        return f"<partial {name_of(thing.func)}>"
+    if hasattr(thing, "__qualname__"):
+        return f"{thing.__module__}:{thing.__qualname__}"
+    return f"<{name_of(type(thing))} object>"
+
+
+def call_with(setting: str, function: Callable[..., Any], *args: Any, kwargs: Mapping[str, Any]) -> Any:
+    """Call with arguments from the settings, of which a mistyped one gets a short message."""
+    try:
+        return function(*args, **kwargs)
+    except TypeError as error:
+        for key in kwargs:
+            if f"unexpected keyword argument '{key}'" in str(error):
+                raise TrpoError(f"{setting} has {key}, but {str(error).partition(' was raised')[0]}") from None
+        raise

@@ -1,0 +1,197 @@
+"""Gymnasium spaces as flat lists of arrays: one array for each leaf of a nested Tuple or Dict."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+from trpo.errors import TrpoError
+
+Arrays = list[np.ndarray]
+Path = tuple[Any, ...]
+
+_SMALLEST_IMAGE_SIDE = 8
+
+
+class Misfit(TrpoError):
+    """A value that its space does not allow. Reads as the end of a sentence, once the source is known."""
+
+
+def channels_last(shape: Sequence[int]) -> bool:
+    return len(shape) > 2 and shape[-1] < shape[-3]
+
+
+def image_shape(shape: Sequence[int]) -> tuple[int, int, int]:
+    """Channels, height and width. Stacked frames count as more channels."""
+    height, width = shape[-3:-1] if channels_last(shape) else shape[-2:]
+    return math.prod(shape) // (height * width), height, width
+
+
+def _is_image(box: Box) -> bool:
+    if box.dtype == np.uint8:
+        pixels = 2 <= len(box.shape) <= 4
+    else:
+        pixels = 3 <= len(box.shape) <= 4 and box.low.min() >= -1 and box.high.max() <= 255
+    return pixels and min(image_shape(box.shape)[1:]) >= _SMALLEST_IMAGE_SIDE
+
+
+class Leaf:
+    """One space that holds no other: readings (a Box), an image, or choices among whole numbers."""
+
+    def __init__(self, space: Any, path: Path, role: str) -> None:
+        self.space, self.path = space, path
+        self.name = role + "".join(f"[{key!r}]" for key in path)
+        if not isinstance(space, Box | Discrete | MultiDiscrete | MultiBinary):
+            raise TrpoError(
+                f"{self.name} is a {type(space).__name__} space, which is not supported. Use Box, Discrete, "
+                "MultiDiscrete or MultiBinary, or a Tuple or Dict of them."
+            )
+        self.shape: tuple[int, ...] = tuple(space.shape or ())
+        self.size = math.prod(self.shape)
+        self.kind: Literal["readings", "image", "choices"]
+        if isinstance(space, Box):
+            self.kind = "image" if self.size and _is_image(space) else "readings"
+        else:
+            self.kind = "choices"
+            counts = 2 if isinstance(space, MultiBinary) else space.nvec if hasattr(space, "nvec") else space.n
+            self.counts = np.broadcast_to(counts, self.shape).astype(np.int64).ravel()
+            self.starts = np.broadcast_to(getattr(space, "start", 0), self.shape).astype(np.int64).ravel()
+        # Readings are held as float64, so that they are normalised before anything is rounded.
+        self.dtype = np.dtype({"readings": np.float64, "choices": np.int64, "image": space.dtype}[self.kind])
+        self._whole = self.dtype.kind != "f"
+
+    def pick(self, value: Any) -> Any:
+        try:
+            for key in self.path:
+                value = value[key]
+        except (LookupError, TypeError):
+            raise Misfit(f"no {self.name}") from None
+        return value
+
+    def read(self, value: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
+        """This leaf's part of a nested value, or of a batch of them."""
+        try:
+            array = np.asarray(self.pick(value) if self.path else value)
+        except ValueError:
+            raise Misfit(f"a ragged {self.name}") from None
+        kind = array.dtype.kind
+        if kind not in "fiub":
+            raise Misfit(f"{self.name} = {value!r:.80}, which is not numeric")
+        if array.shape != batch + self.shape:
+            raise Misfit(f"{self.name} of shape {array.shape}, where its space has {batch + self.shape}")
+        if self._whole and kind == "f" and not (array % 1 == 0).all():
+            raise Misfit(f"NaN or fractions in {self.name}, where its space has whole numbers")
+        return array
+
+    def first_fault(self, batch: np.ndarray) -> tuple[int, str] | None:
+        """The first row with a NaN, an infinity or a choice out of range, and what is wrong with it."""
+        if self.kind == "choices":
+            offsets = batch.reshape(len(batch), -1) - self.starts
+            valid = (offsets >= 0) & (offsets < self.counts)
+        elif self._whole:
+            return None
+        else:
+            valid = np.isfinite(batch)
+        if np.count_nonzero(valid) == valid.size:
+            return None
+        row, column = np.argwhere(~valid.reshape(len(batch), -1))[0]
+        value = batch.reshape(len(batch), -1)[row, column]
+        outside = f", outside {self.space}" if self.kind == "choices" else ""
+        return int(row), f"{'NaN' if np.isnan(value) else value} in {self.name}{outside}"
+
+
+def _children(space: Space) -> list[tuple[Any, Space]] | None:
+    if isinstance(space, Dict):
+        return sorted(space.spaces.items(), key=lambda item: str(item[0]))
+    return list(enumerate(space.spaces)) if isinstance(space, Tuple) else None
+
+
+def _walk(space: Space, path: Path, role: str) -> Iterator[Leaf]:
+    children = _children(space)
+    if children is None:
+        yield Leaf(space, path, role)
+    for key, child in children or ():
+        yield from _walk(child, (*path, key), role)
+
+
+def _nest(space: Space, values: Iterator[Any]) -> Any:
+    children = _children(space)
+    if children is None:
+        return next(values)
+    nested = {key: _nest(child, values) for key, child in children}
+    return nested if isinstance(space, Dict) else tuple(nested.values())
+
+
+class Layout:
+    """The leaves of a space, in an order that does not depend on how a Dict was built."""
+
+    def __init__(self, space: Space, role: Literal["observation", "action"]) -> None:
+        self.space = space
+        self.leaves = list(_walk(space, (), role))
+        if not sum(leaf.size for leaf in self.leaves):
+            raise TrpoError(f"The {role} space {space} is empty.")
+        self._nested = _children(space) is not None
+        self._choices = [leaf for leaf in self.leaves if leaf.kind == "choices"]
+        self.mask_width = sum(int(leaf.counts.sum()) for leaf in self._choices)
+
+    def empty(self, *batch: int) -> Arrays:
+        return [np.empty(batch + leaf.shape, leaf.dtype) for leaf in self.leaves]
+
+    def write(self, arrays: Arrays, row: int, value: Any) -> None:
+        for leaf, array in zip(self.leaves, arrays, strict=False):
+            array[row] = leaf.read(value)
+
+    def batch_of_one(self, value: Any) -> Arrays:
+        return [leaf.read(value).astype(leaf.dtype, order="C")[None] for leaf in self.leaves]
+
+    def first_fault(self, arrays: Arrays) -> tuple[int, str] | None:
+        for leaf, array in zip(self.leaves, arrays, strict=False):
+            if fault := leaf.first_fault(array):
+                return fault
+        return None
+
+    def nest(self, values: Sequence[Any]) -> Any:
+        """A value for each leaf, in the space's own structure."""
+        return _nest(self.space, iter(values)) if self._nested else values[0]
+
+    def members(self, arrays: Arrays) -> Sequence[Any]:
+        """Each row of a batch as a member of the space."""
+        rows = [
+            [np.asarray(value) for value in array] if array.ndim == 1 and leaf.kind != "choices" else list(array)
+            for leaf, array in zip(self.leaves, arrays, strict=False)
+        ]
+        return [self.nest(values) for values in zip(*rows, strict=True)] if self._nested else rows[0]
+
+    def read_mask(self, mask: Any) -> np.ndarray:
+        """An action mask as one flag for each value of each choice, true where it is legal."""
+        if self._nested and (isinstance(mask, Mapping) or not np.isscalar(mask[0])):
+            flags = np.concatenate([_flags(leaf.pick(mask), leaf) for leaf in self._choices])
+        else:
+            flags = _flags(mask)
+        if len(flags) != self.mask_width:
+            raise Misfit(
+                f"an action mask of {len(flags)} flags, where {self.space} needs {self.mask_width}: "
+                "one for each value of each choice"
+            )
+        return flags
+
+    def first_dead_end(self, masks: np.ndarray) -> int | None:
+        """The first row of a batch of masks that leaves some choice without a legal value."""
+        counts = np.concatenate([leaf.counts for leaf in self._choices])
+        open_choices = np.logical_or.reduceat(masks, counts.cumsum() - counts, axis=1)
+        return None if open_choices.all() else int(open_choices.all(axis=1).argmin())
+
+
+def _flags(mask: Any, leaf: Leaf | None = None) -> np.ndarray:
+    if mask is None and leaf is not None:
+        return np.ones(leaf.counts.sum(), bool)
+    if isinstance(mask, list | tuple) and len(mask) and not np.isscalar(mask[0]):
+        return np.concatenate([_flags(part) for part in mask])
+    array = np.asarray(mask).ravel()
+    flags = array.astype(bool)
+    if np.count_nonzero(flags != array):
+        raise Misfit("an action mask with values other than 0 and 1 (1 is legal)")
+    return flags
