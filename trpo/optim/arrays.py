@@ -8,6 +8,8 @@ from torch import Tensor
 
 Array = TypeVar("Array", np.ndarray, Tensor)
 
+CACHED_ELEMENTS = 32_768
+
 
 def namespace(array: Array) -> Any:
     """The module whose functions work on `array`."""
@@ -17,9 +19,21 @@ def namespace(array: Array) -> Any:
 def float_copy(values: Array) -> Array:
     """A copy, outside any autograd graph, in which integers become the library's default float."""
     copy = values.detach() * 1.0 if isinstance(values, Tensor) else np.asarray(np.multiply(values, 1.0))
-    if "complex" in str(copy.dtype):
+    if copy.is_complex() if isinstance(copy, Tensor) else np.iscomplexobj(copy):
         raise TypeError(f"expected real numbers, got {copy.dtype}")
     return copy
+
+
+def add_scaled(target: Array, scale: float, vector: Array) -> None:
+    """target += scale * vector, with no temporary too long for the processor's cache."""
+    if isinstance(target, Tensor):
+        target.add_(vector, alpha=scale)
+    elif len(target) <= CACHED_ELEMENTS:
+        target += scale * vector
+    else:
+        for first in range(0, len(target), CACHED_ELEMENTS):
+            block = slice(first, first + CACHED_ELEMENTS)
+            add_scaled(target[block], scale, vector[block])
 
 
 def matching(values: Array, argument: Array, source: str) -> Array:

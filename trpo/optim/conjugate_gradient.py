@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Generic, Literal, NamedTuple
 
-from trpo.optim.arrays import Array, float_copy, matching, namespace
+from trpo.optim.arrays import Array, add_scaled, float_copy, matching, namespace
 
 Reason = Literal["converged", "max_iters", "no_curvature", "not_finite"]
 
@@ -35,7 +35,7 @@ def solve_cg(
     - max_iters: `cg_iters` rounds are done.
     - no_curvature: p.Ap is negative, zero or lost in rounding, so A is indefinite or singular. A singular
       A with b in its range converges instead, to the solution of least norm.
-    - not_finite: b or a product holds a NaN or an infinity, or r.r or p.Ap overflowed.
+    - not_finite: b or a product holds a NaN or an infinity, or r.r, p.Ap or a overflowed.
     """
     if cg_iters < 0 or not residual_tol >= 0:
         raise ValueError(f"cg_iters and residual_tol must be at least 0, got {cg_iters} and {residual_tol}")
@@ -43,8 +43,9 @@ def solve_cg(
     if residual.ndim != 1:
         raise ValueError(f"b must be a vector, got shape {tuple(residual.shape)}")
     xp = namespace(residual)
-    epsilon = float(xp.finfo(residual.dtype).eps)
-    x, direction, scratch = xp.zeros_like(residual), float_copy(residual), xp.empty_like(residual)
+    limits = xp.finfo(residual.dtype)
+    epsilon, largest = float(limits.eps), float(limits.max)
+    x, direction = xp.zeros_like(residual), float_copy(residual)
     r_dot_r = p_dot_p = float(residual.dot(residual))
     rounds, top_curvature = 0, 0.0
 
@@ -66,14 +67,16 @@ def solve_cg(
         top_curvature = max(top_curvature, p_dot_Ap / p_dot_p)
         if p_dot_Ap / p_dot_p <= epsilon * top_curvature:
             return stop("no_curvature")
+        step = r_dot_r / p_dot_Ap
+        if step > largest:
+            return stop("not_finite")
 
         # In place throughout: for a long vector, the time goes on moving memory.
-        step = r_dot_r / p_dot_Ap
-        residual -= xp.multiply(product, step, out=scratch)
+        add_scaled(residual, -step, product)
         new_r_dot_r = float(residual.dot(residual))
         if not math.isfinite(new_r_dot_r):
             return stop("not_finite")
-        x += xp.multiply(direction, step, out=scratch)
+        add_scaled(x, step, direction)
         carried = new_r_dot_r / r_dot_r
         direction *= carried
         direction += residual

@@ -35,7 +35,10 @@ def natural_step(
     it, gives a zero change.
     """
     if (lr is None) == (max_kl is None):
-        raise ValueError("natural_step takes exactly one of lr and max_kl")
+        raise ValueError("give exactly one of lr and max_kl")
+    for name, value in (("lr", lr), ("max_kl", max_kl), ("damping", damping)):
+        if value is not None and not 0 <= value < math.inf:
+            raise ValueError(f"{name} must be finite and at least 0, got {value}")
     no_step = NaturalStep(torch.zeros_like(gradient), 0.0, 1.0)
     norm = float(torch.linalg.vector_norm(gradient, dtype=torch.float64))
     if not 0 < norm < math.inf:
