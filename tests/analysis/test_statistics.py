@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from trpo.analysis.statistics import bootstrap_interval, interquartile_mean
+from trpo.analysis.statistics import bootstrap_band, bootstrap_interval, interquartile_mean
 
 scipy_interquartile_mean = partial(scipy.stats.trim_mean, proportiontocut=0.25)
 
@@ -55,3 +55,9 @@ def test_memory_does_not_grow_with_resamples_times_values():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 40e6
+
+
+def test_band_agrees_with_scipys_interval_at_every_point():
+    curves = np.random.default_rng(0).gamma(4, 100, size=(10, 5))
+    low, high = scipy.stats.bootstrap([curves], np.mean, method="percentile", rng=1).confidence_interval
+    assert (np.abs(bootstrap_band(curves) - [low, high]) < 0.05 * (high - low)).all()

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+PERCENTILES = (2.5, 97.5)
 RESAMPLES = 10_000
+BAND_RESAMPLES = 2_000
 MAX_DRAWS_AT_ONCE = 1_000_000
 
 
@@ -33,5 +35,17 @@ def bootstrap_interval(values: ArrayLike, statistic: Callable[..., Any] = np.mea
     for done in range(0, RESAMPLES, rows_at_once):
         resamples = generator.choice(sample, (min(rows_at_once, RESAMPLES - done), sample.size))
         estimates.append(statistic(resamples, axis=-1))
-    low, high = np.percentile(np.concatenate(estimates), [2.5, 97.5])
+    low, high = np.percentile(np.concatenate(estimates), PERCENTILES)
     return float(low), float(high)
+
+
+def bootstrap_band(curves: np.ndarray) -> np.ndarray:
+    """The interval of the mean at each point of some curves: (curves, points) in, (2, points) out.
+
+    A resample's mean is a weighted sum of whole curves, so one matrix product serves every point.
+    """
+    count = len(curves)
+    times_drawn = np.random.default_rng(0).multinomial(count, [1 / count] * count, size=BAND_RESAMPLES)
+    # Not `@`: at this size, waking the BLAS threads costs more than the product.
+    means = np.einsum("rc,cp->pr", times_drawn / count, curves)
+    return np.percentile(means, PERCENTILES, axis=1)

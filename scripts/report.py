@@ -1,0 +1,6 @@
+"""Compare the runs of a sweep: python scripts/report.py FOLDER..."""
+
+from trpo.cli.report import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""The report command: which settings won, how sure that is, and the figures."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from trpo.analysis.report.groups import group_runs
+from trpo.analysis.report.ranking import Ranking, rank
+from trpo.analysis.report.runs import is_run, read_runs
+from trpo.analysis.report.spreadsheet import write_csv
+from trpo.analysis.report.table import describe_ranking, describe_unreadable
+from trpo.cli.messages import plain_errors
+from trpo.errors import TrpoError, import_extra
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        description="Rank the settings of a sweep, and write learning curves and a CSV file."
+    )
+    parser.add_argument(
+        "folders", metavar="FOLDER", nargs="+", type=Path, help="a run, or a folder with runs at any depth"
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        help="where the files go (default: report/ in the first FOLDER, or ./report if that is a run)",
+    )
+    arguments = parser.parse_args(argv)
+    first = arguments.folders[0]
+    out = arguments.out or (Path("report") if is_run(first) else first / "report")
+    installed = Path(sys.argv[0]).stem == "trpo-report"
+    with plain_errors():
+        _report(arguments.folders, out, "trpo-train" if installed else "python scripts/train.py")
+
+
+def _report(folders: list[Path], out: Path, train_program: str) -> None:
+    runs, unreadable = read_runs(folders)
+    rankings = [rank(task) for task in group_runs(runs)]
+    for ranking in rankings:
+        print(describe_ranking(ranking, train_program), end="\n\n")
+    if unreadable:
+        print(describe_unreadable(unreadable), end="\n\n")
+    if not runs:
+        raise TrpoError(f"Found no run to report in {', '.join(map(str, folders))}.")
+    out.mkdir(parents=True, exist_ok=True)
+    table = out / "results.csv"
+    write_csv(rankings, train_program, table)
+    for path in (table, *_write_figures(rankings, out)):
+        print(f"Wrote {path}")
+
+
+def _write_figures(rankings: list[Ranking], out: Path) -> list[Path]:
+    try:
+        figures = import_extra("trpo.analysis.report.figures", "Drawing the learning curves", "report")
+    except TrpoError as missing:
+        print(missing, file=sys.stderr)
+        return []
+    return figures.write_figures(rankings, out)
