@@ -20,6 +20,11 @@ class Rule:
     allows: Callable[[Any], bool]
     convert: Callable[[Any], Any] = lambda value: value
 
+    def check(self, name: str, value: Any) -> Any:
+        if not self.allows(value):
+            raise TrpoError(f"{name} must be {self.expected}, not {value!r}.")
+        return self.convert(value)
+
 
 def _number(expected: str, in_range: Callable[[Any], bool], convert: type = float) -> Rule:
     def allows(value: Any) -> bool:
@@ -29,7 +34,7 @@ def _number(expected: str, in_range: Callable[[Any], bool], convert: type = floa
     return Rule(expected, allows, convert)
 
 
-def _whole(least: int) -> Rule:
+def whole(least: int) -> Rule:
     return _number(f"a whole number of at least {least}", lambda x: x >= least and x == int(x), int)
 
 
@@ -58,7 +63,7 @@ def _is_wrapper(value: Any) -> bool:
     return isinstance(name, str) or callable(name)
 
 
-COUNT = _whole(1)
+COUNT = whole(1)
 POSITIVE = _number("a number above 0", lambda x: x > 0)
 NOT_NEGATIVE = _number("a number of at least 0", lambda x: x >= 0)
 UNIT = _number("a number from 0 to 1", lambda x: 0 <= x <= 1)
@@ -66,7 +71,9 @@ SHARE = _number("a number above 0 and at most 1", lambda x: 0 < x <= 1)
 FLAG = Rule("true or false", lambda value: isinstance(value, bool))
 TEXT = Rule("text", lambda value: isinstance(value, str))
 # Hydra reads run_dir=7 as a number.
-PATH = Rule("a path", lambda value: type(value) is int or (isinstance(value, str | os.PathLike) and value != ""), str)
+PATH = Rule(
+    "a path", lambda value: type(value) is int or (isinstance(value, str | os.PathLike) and value != ""), str
+)
 MAPPING = Rule("a mapping", lambda value: isinstance(value, Mapping), dict)
 CLASS = Rule("module:Class", lambda value: isinstance(value, str | type))
 WRAPPER = Rule("a wrapper", _is_wrapper)
@@ -91,7 +98,7 @@ class AlgoConfig:
     cg_iters: Annotated[int, COUNT]
     cg_damping: Annotated[float, NOT_NEGATIVE]
     fisher_fraction: Annotated[float, SHARE]
-    backtracks: Annotated[int, _whole(0)]
+    backtracks: Annotated[int, whole(0)]
     backtrack_ratio: Annotated[float, _number("a number between 0 and 1", lambda x: 0 < x < 1)]
     entropy_bonus: Annotated[float, NOT_NEGATIVE]
     lr: Annotated[float | None, _or_null(POSITIVE)]
@@ -125,7 +132,7 @@ class CriticConfig(NetworkConfig):
 
 @dataclass(frozen=True)
 class EvalConfig:
-    episodes: Annotated[int, _whole(0)]
+    episodes: Annotated[int, whole(0)]
     every: Annotated[int | None, _or_null(COUNT)]
     max_steps: Annotated[int | None, _or_null(COUNT)]
     video: Annotated[bool, FLAG]
@@ -133,9 +140,9 @@ class EvalConfig:
 
 @dataclass(frozen=True)
 class Config:
-    seed: Annotated[int, _whole(0)]
+    seed: Annotated[int, whole(0)]
     total_steps: Annotated[int, COUNT]
-    batch_steps: Annotated[int, _whole(2)]
+    batch_steps: Annotated[int, whole(2)]
     num_envs: Annotated[int, COUNT]
     gamma: Annotated[float, UNIT]
     gae_lambda: Annotated[float, UNIT]
@@ -157,7 +164,9 @@ class Config:
         if self.num_envs > self.batch_steps:
             raise TrpoError(f"num_envs={self.num_envs} is more than batch_steps={self.batch_steps}.")
         if self.workers > self.num_envs:
-            raise TrpoError(f"workers={self.workers} is more than num_envs={self.num_envs}: each needs an env.")
+            raise TrpoError(
+                f"workers={self.workers} is more than num_envs={self.num_envs}: each needs an env."
+            )
 
 
 def setting_names(group: type = Config, prefix: str = "") -> list[str]:
@@ -192,10 +201,8 @@ def parse(group: type[Group], settings: Any, prefix: str = "") -> Group:
         value = settings[name]
         if isinstance(hint, type):
             values[name] = parse(hint, value, f"{prefix}{name}.")
-        elif (rule := hint.__metadata__[0]).allows(value):
-            values[name] = rule.convert(value)
         else:
-            raise TrpoError(f"{prefix}{name} must be {rule.expected}, not {value!r}.")
+            values[name] = hint.__metadata__[0].check(prefix + name, value)
     return group(**values)
 
 

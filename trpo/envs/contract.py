@@ -10,6 +10,8 @@ from gymnasium import Space
 from trpo.errors import TrpoError
 from trpo.spaces import Arrays, Layout, Misfit
 
+_ENDLESS_STEPS = 10_000
+
 
 class Ending(NamedTuple):
     env: int
@@ -37,7 +39,9 @@ class Envs(ABC):
 
     time_limit: int | None = None
 
-    def __init__(self, count: int, observation_space: Space, action_space: Space, info_keys: Sequence[str]) -> None:
+    def __init__(
+        self, count: int, observation_space: Space, action_space: Space, info_keys: Sequence[str]
+    ) -> None:
         self.count = count
         self.first_number = 0
         """What messages call env 0: with several workers, the envs are numbered through."""
@@ -71,6 +75,10 @@ class Envs(ABC):
             self._episode_starts[env] = self._steps
         self._returns += rewards
         return Outcome(rewards, [self._end_episode(*last_step) for last_step in last_steps], idle)
+
+    def step_cap(self, asked: int | None) -> int:
+        """The steps after which to give up on an episode that is being scored."""
+        return asked or self.time_limit or _ENDLESS_STEPS
 
     @abstractmethod
     def _reset(self, seeds: Sequence[int], one_episode: bool) -> None: ...

@@ -27,6 +27,8 @@ def fisher_product(forward: Callable[[Tensor], Tensor | Outputs], params: Tensor
     params = params.detach().requires_grad_()
     result = forward(params)
     outputs = [result] if isinstance(result, Tensor) else list(result)
+    # A constant output, such as a fixed standard deviation, is given a Jacobian of zero.
+    outputs = [output if output.requires_grad else output + 0 * params[0] for output in outputs]
     probes = [torch.zeros_like(output, requires_grad=True) for output in outputs]
     transposed = grad(outputs, params, probes, create_graph=True)
     apply_metric = metric([output.detach() for output in outputs])
@@ -49,7 +51,7 @@ def kl_metric(family: Callable[..., Distribution]) -> Metric:
     def metric(outputs: Outputs) -> Callable[[Outputs], Outputs]:
         moved = [output.clone().requires_grad_() for output in outputs]
         kl = torch.atleast_1d(kl_divergence(family(*outputs), family(*moved)))
-        slopes = grad(kl.sum() / len(kl), moved, create_graph=True)
-        return lambda tangents: grad(slopes, moved, tangents, retain_graph=True)
+        slopes = grad(kl.sum() / len(kl), moved, create_graph=True, materialize_grads=True)
+        return lambda tangents: grad(slopes, moved, tangents, retain_graph=True, materialize_grads=True)
 
     return metric

@@ -8,7 +8,10 @@ from torch import Tensor, nn
 
 
 def _trainable(module: nn.Module) -> dict[str, nn.Parameter]:
-    return {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
+    trainable = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
+    if not trainable:
+        raise ValueError(f"{type(module).__name__} has no trainable parameters")
+    return trainable
 
 
 def get_params(module: nn.Module) -> Tensor:
@@ -17,7 +20,10 @@ def get_params(module: nn.Module) -> Tensor:
 
 
 def _unflatten(params: Tensor, like: dict[str, nn.Parameter]) -> dict[str, Tensor]:
-    pieces = params.split([parameter.numel() for parameter in like.values()])
+    sizes = [parameter.numel() for parameter in like.values()]
+    if params.shape != (sum(sizes),):
+        raise ValueError(f"the module has {sum(sizes)} trainable parameters, got shape {tuple(params.shape)}")
+    pieces = params.split(sizes)
     return {name: piece.view(like[name].shape) for name, piece in zip(like, pieces, strict=True)}
 
 
@@ -30,6 +36,9 @@ def set_params(module: nn.Module, params: Tensor) -> None:
 
 
 def as_function(module: nn.Module) -> Callable[..., Any]:
-    """`f(params, *inputs)`: the module's output at `params`. The module's own parameters are not touched."""
+    """`f(params, *inputs)`: the module's output at `params`. The module's own parameters are not touched.
+
+    Put a module with dropout or batch statistics in `eval()` mode first.
+    """
     trainable = _trainable(module)
     return lambda params, *inputs: torch.func.functional_call(module, _unflatten(params, trainable), inputs)

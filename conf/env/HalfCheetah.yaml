@@ -1,0 +1,4 @@
+# @package _global_
+batch_steps: 1024
+gamma: 0.98
+gae_lambda: 0.9

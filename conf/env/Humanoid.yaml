@@ -1,0 +1,11 @@
+# @package _global_
+gae_lambda: 0.9
+algo:
+  max_kl: 0.15
+  cg_damping: 1.0
+policy:
+  std: 1.0
+  final_std: 0.3
+critic:
+  lr: 3e-4
+  epochs: 5

@@ -1,0 +1,4 @@
+# @package _global_
+total_steps: 100_000
+batch_steps: 1024
+gamma: 0.95

@@ -1,0 +1,7 @@
+# @package _global_
+algo:
+  max_kl: 0.06
+  cg_damping: 0.5
+policy:
+  std: 1.0
+  final_std: 0.25

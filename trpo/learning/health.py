@@ -1,0 +1,61 @@
+"""Plain words for the signs that a run is going nowhere."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_PATIENCE = 10
+"""Updates that a sign must last before it is mentioned."""
+
+_WHY_REJECTED = {
+    "no_direction": "the gradient is zero or not finite, so no action looks better than another",
+    "kl_too_large": "even the shortest step moved the policy too far. Raise algo.cg_damping or algo.backtracks",
+    "no_gain": "no step raised the objective. Raise batch_steps, or algo.cg_damping",
+    "not_finite": "the policy's outputs were not finite. Take smaller steps, or check policy.network",
+}
+
+
+class Health:
+    """Watches the metrics. Says each thing once."""
+
+    def __init__(self, info_keys: Sequence[str]) -> None:
+        self._updates = self._rejected = 0
+        self._unseen_keys = set(info_keys)
+        self._rewards: tuple[float, ...] = ()
+        self._lengths: tuple[float, ...] = ()
+        self._said: set[str] = set()
+
+    def review(self, metrics: Mapping[str, Any], is_last: bool) -> list[str]:
+        self._updates += 1
+        self._rejected = 0 if metrics["update/accepted"] else self._rejected + 1
+        self._unseen_keys -= {name.removeprefix("info/") for name in metrics if name.startswith("info/")}
+        self._rewards = _extremes(*self._rewards, metrics["reward/min"], metrics["reward/max"])
+        if "episode/length" in metrics:
+            self._lengths = _extremes(*self._lengths, metrics["episode/length"])
+
+        found = {}
+        if self._rejected >= _PATIENCE or (is_last and self._rejected == self._updates):
+            why = _WHY_REJECTED[metrics["update/outcome"]]
+            found["rejected"] = f"The last {self._rejected} policy steps were all rejected: {why}."
+        if self._updates == _PATIENCE or (is_last and self._updates < _PATIENCE):
+            if not self._lengths:
+                found["endless"] = (
+                    f"No episode has ended in {self._updates} updates, so there is no return to show. "
+                    "If the env has no time limit, set env.max_episode_steps."
+                )
+            # A constant reward is still a signal where episodes differ in length, as in CartPole.
+            if len(self._rewards) == 1 and (len(self._lengths) < 2 or not self._rewards[0]):
+                found["constant"] = (
+                    f"The reward never varies: it was {self._rewards[0]:g} at every step of {self._updates} updates. "
+                    "The policy has nothing to learn from until it comes upon another."
+                )
+            if self._unseen_keys:
+                found["info"] = (
+                    f"The env has not reported these env.info_keys: {', '.join(sorted(self._unseen_keys))}."
+                )
+        new = [text for kind, text in found.items() if kind not in self._said]
+        self._said.update(found)
+        return new
+
+
+def _extremes(*values: float) -> tuple[float, ...]:
+    return tuple({min(values), max(values)})

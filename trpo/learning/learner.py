@@ -1,0 +1,195 @@
+"""One TRPO iteration, and all the state that outlives it."""
+
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from trpo.config import Config
+from trpo.envs.contract import Envs
+from trpo.errors import TrpoError
+from trpo.learning import schedules
+from trpo.learning.batch import Batch, encode, make_batch, real_rows
+from trpo.learning.critic_fit import CriticFit, FitState
+from trpo.learning.memory import check_batch_fits, plan_chunks
+from trpo.learning.objective import Objective
+from trpo.learning.rollout import Rollout, collect
+from trpo.learning.rules import RULES
+from trpo.learning.tally import Tally, task_metrics
+from trpo.models.critic import Critic
+from trpo.models.moments import Moments
+from trpo.models.policy import Policy
+from trpo.optim import get_params, set_params
+from trpo.parallel import Team
+from trpo.seeding import Stream, derive_seeds, isolated, seed_torch
+
+Metrics = dict[str, Any]
+State = dict[str, Any]
+"""Tensors and plain data: what `Learner.load` needs to go on."""
+
+_WARM_UP_SHARE = 4
+"""The first 1/4 of a run's first batch only sets the normaliser."""
+_DRIFT_ROWS = 256
+"""Rows on which the KL caused by updating the normaliser is measured."""
+
+
+class _Share(NamedTuple):
+    """One worker's part of an update."""
+
+    batch: Batch
+    tally: Tally
+
+
+class Learner:
+    """Every worker has one, and they are alike after each update."""
+
+    def __init__(self, config: Config, envs: Envs, team: Team) -> None:
+        self.config, self._envs, self._team = config, envs, team
+        if config.device != "cpu" and (torch.device(config.device).index or 0) >= torch.cuda.device_count():
+            raise TrpoError(
+                f"device={config.device}, but torch sees {torch.cuda.device_count()} CUDA devices."
+            )
+        counts = team.gather(envs.count)
+        self._all_envs, envs.first_number = sum(counts), sum(counts[: team.rank])
+        if self._all_envs > config.batch_steps:
+            raise TrpoError(
+                f"There are {self._all_envs} envs, which is more than batch_steps={config.batch_steps}."
+            )
+
+        with isolated(config.seed, Stream.WEIGHTS):
+            self.policy = Policy(envs.observation_layout.space, envs.action_layout.space, config.policy)
+            check_batch_fits(self.policy, config)
+            critic = Critic(self.policy.encoder, config.critic)
+            probe = encode(self.policy.encoder, envs.observation_layout.empty(1))
+            self._chunking = plan_chunks(self.policy.actor.network, probe, config)
+            critic_rows = plan_chunks(critic.network, probe, config).rows
+        self._fit = CriticFit(critic, config.critic, config.device, critic_rows)
+        self._velocity = torch.zeros_like(get_params(self.policy.actor))
+        self.steps = self.updates = 0
+        self._started = False
+
+    @property
+    def finished(self) -> bool:
+        return self.steps >= self.config.total_steps
+
+    def update(self) -> Metrics:
+        config, policy, began = self.config, self.policy, time.perf_counter()
+        with isolated(config.seed, Stream.ROLLOUT, self.updates, self._team.rank, threads=config.threads):
+            if (std := schedules.std(config, self.steps)) is not None:
+                policy.actor.set_std(std)
+            wanted = schedules.batch_steps(config, self.steps, self._all_envs)
+            warm_up = self._start(wanted) if not self._started else []
+            rollout = self._collect(wanted - _steps_in(warm_up))
+            collected = time.perf_counter()
+
+            batch = make_batch(rollout, policy.encoder, self._fit.values, config.gamma, config.gae_lambda)
+            share = _Share(batch, Tally.of(rollout, policy.encoder))
+            # Neither job needs the other's result, so with several workers they run at once.
+            stepped, (fit, critic_metrics) = self._team.divide(share, self._step_policy, self._fit_critic)
+            params, self._velocity, policy.masked, tallies, policy_metrics = stepped
+            set_params(policy.actor, params)
+            self._fit.load(fit)
+            drift = self._update_normaliser(tallies, rollout, batch)
+
+        self.steps, self.updates = self.steps + _steps_in(warm_up + tallies), self.updates + 1
+        return {
+            "step": self.steps,
+            **task_metrics(warm_up + tallies),
+            **policy_metrics,
+            **critic_metrics,
+            "update/normaliser_kl": drift,
+            "time/collect": collected - began,
+            "time/update": time.perf_counter() - collected,
+        }
+
+    def state(self) -> State:
+        """A copy, which later updates leave alone."""
+        return {
+            "steps": self.steps,
+            "updates": self.updates,
+            "masked": self.policy.masked,
+            "policy": {name: tensor.clone() for name, tensor in self.policy.state_dict().items()},
+            "critic": self._fit.state()._asdict(),
+            "velocity": self._velocity.clone(),
+        }
+
+    def load(self, state: State) -> None:
+        self.steps, self.updates, self.policy.masked = state["steps"], state["updates"], state["masked"]
+        self.policy.load_state_dict(state["policy"])
+        self._fit.load(FitState(**state["critic"]))
+        self._velocity = state["velocity"]
+
+    def _start(self, wanted: int) -> list[Tally]:
+        """Reset the envs and, if the normaliser has seen nothing yet, warm it up."""
+        envs, normaliser = self._envs, self.policy.encoder.normaliser
+        seeds = derive_seeds(self._all_envs, self.config.seed, Stream.ENVS, self.updates)
+        envs.reset(seeds[envs.first_number :][: envs.count])
+        self._started = True
+        if normaliser.rows or not len(normaliser.mean) or wanted < _WARM_UP_SHARE * self._all_envs:
+            return []
+        tallies = self._team.gather(Tally.of(self._collect(wanted // _WARM_UP_SHARE), self.policy.encoder))
+        normaliser.update(tally.readings for tally in tallies)
+        return tallies
+
+    def _collect(self, steps: int) -> Rollout:
+        return collect(self.policy, self._envs, -(-steps * self._envs.count // self._all_envs))
+
+    def _step_policy(self, shares: Sequence[_Share]) -> tuple[Tensor, Tensor, bool, list[Tally], Metrics]:
+        config, actor, began = self.config, self.policy.actor, time.perf_counter()
+        seed_torch(config.seed, Stream.POLICY_STEP, self.updates)
+        batch = Batch.join([share.batch for share in shares])
+        advantages, targets = Moments.of(batch.advantages.numpy()), Moments.of(batch.targets.numpy())
+        standardised = (batch.advantages - advantages.mean) * float(advantages.inverse_std)
+        batch = batch._replace(advantages=standardised.float()).map(lambda tensor: tensor.to(config.device))
+        max_kl, std = schedules.max_kl(config, self.steps), actor.mean_std()
+        try:
+            objective = Objective(actor.to(config.device), batch, self._chunking, config.algo.entropy_bonus)
+            step, velocity = RULES[config.algo.name](
+                objective, config.algo, max_kl, self._velocity.to(config.device)
+            )
+        finally:
+            actor.cpu()  # acting on a few rows is quicker there
+        metrics = {
+            "update/kl": step.kl,
+            "update/max_kl": max_kl,
+            "update/accepted": step.outcome == "accepted",
+            "update/outcome": step.outcome,
+            "update/gain": step.gain,
+            "update/expected_gain": step.expected_gain,
+            "update/backtracks": step.backtracks,
+            "update/cg_residual": step.cg_residual,
+            "policy/entropy": objective.entropy,
+            "policy/std": std,
+            "critic/explained_variance": float(1 - advantages.variance / targets.variance)
+            if targets.variance
+            else None,
+            "time/policy": time.perf_counter() - began,
+        }
+        known = {name: value for name, value in metrics.items() if value is not None}
+        masked = self.policy.masked or batch.masks is not None
+        return step.params.cpu(), velocity.cpu(), masked, [share.tally for share in shares], known
+
+    def _fit_critic(self, shares: Sequence[_Share]) -> tuple[FitState, Metrics]:
+        began = time.perf_counter()
+        seed_torch(self.config.seed, Stream.CRITIC_FIT, self.updates)
+        batch = Batch.join([share.batch for share in shares])
+        loss = self._fit.fit(batch.features, batch.targets)
+        return self._fit.state(), {"critic/loss": loss, "time/critic": time.perf_counter() - began}
+
+    @torch.no_grad()
+    def _update_normaliser(self, tallies: Sequence[Tally], rollout: Rollout, batch: Batch) -> float:
+        """Returns the KL by which that moved the policy, on a sample of this worker's rows."""
+        encoder, actor = self.policy.encoder, self.policy.actor
+        encoder.normaliser.update(tally.readings for tally in tallies)
+        if not len(encoder.normaliser.mean):
+            return 0.0
+        rows = slice(None, None, -(-batch.rows // _DRIFT_ROWS) | 1)  # an odd stride visits every env
+        sample = batch.map(lambda tensor: tensor[rows])
+        features = encode(encoder, [real_rows(rollout, array)[rows] for array in rollout.observations])
+        return float(actor.kl(actor(sample.features, sample.masks), actor(features, sample.masks)).mean())
+
+
+def _steps_in(tallies: Sequence[Tally]) -> int:
+    return sum(int(tally.readings.rows) for tally in tallies)

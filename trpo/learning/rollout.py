@@ -1,0 +1,79 @@
+"""Collecting experience with the current policy."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trpo.envs.contract import Ending, Envs
+from trpo.models.policy import Policy
+from trpo.spaces import Arrays
+
+_NOISE_BLOCK = 64
+"""Steps whose noise is drawn in one call."""
+
+
+class Rollout(NamedTuple):
+    """T steps of N envs. Arrays are [T, N, ...]; `observations` has one more row, of where the envs stand now."""
+
+    observations: Arrays
+    masks: np.ndarray | None
+    samples: list[Tensor]
+    """As drawn. The envs got them clipped to their bounds."""
+    rewards: np.ndarray
+    real: np.ndarray
+    """False where an env took no step."""
+    endings: list[tuple[int, Ending]]
+    """Each with the row of its episode's last step."""
+    info_values: dict[str, list[float]]
+
+
+def _noise_stream(policy: Policy, count: int) -> Iterator[tuple[Tensor, ...]]:
+    while True:
+        yield from zip(*(block.unbind() for block in policy.actor.noise(_NOISE_BLOCK, count)), strict=True)
+
+
+def collect(policy: Policy, envs: Envs, steps: int) -> Rollout:
+    """Step all envs until they have taken at least `steps` real steps between them."""
+    # An env idles at most every other step. Rows that are never written take no memory.
+    most_rows = 2 * -(-steps // envs.count) + 1
+    observations = envs.observation_layout.empty(most_rows + 1, envs.count)
+    rewards, real = np.empty((most_rows, envs.count)), np.ones((most_rows, envs.count), bool)
+    masks, samples, endings = None, [], []
+    current = [torch.from_numpy(array) for array in envs.observations]
+    noise = _noise_stream(policy, envs.count)
+
+    row = taken = 0
+    while True:
+        for stored, array in zip(observations, envs.observations, strict=False):
+            stored[row] = array
+        if taken >= steps:
+            break
+        mask = None
+        if envs.masks is not None:
+            if masks is None:
+                masks = np.ones((most_rows, *envs.masks.shape), bool)
+            masks[row], mask = envs.masks, torch.from_numpy(envs.masks)
+        # Only the policy runs in inference mode: an env may use autograd itself.
+        with torch.inference_mode():
+            sample, actions = policy.forward(current, mask, next(noise))
+        rewards[row], ended, idle = envs.step([action.numpy() for action in actions])
+        samples.append(sample)
+        for ending in ended:
+            endings.append((row, ending))
+        for env in idle:
+            real[row, env] = False
+        row, taken = row + 1, taken + envs.count - len(idle)
+
+    info_values, envs.info_values = envs.info_values, {key: [] for key in envs.info_values}
+    return Rollout(
+        [stored[: row + 1] for stored in observations],
+        None if masks is None else masks[:row],
+        [torch.stack(leaf) for leaf in zip(*samples, strict=True)],
+        rewards[:row],
+        real[:row],
+        endings,
+        info_values,
+    )

@@ -1,0 +1,22 @@
+"""What changes over a run, as functions of the steps taken so far."""
+
+from trpo.config import Config
+
+
+def max_kl(config: Config, steps: int) -> float:
+    return config.algo.max_kl * (1 - (1 - config.algo.final_kl_fraction) * steps / config.total_steps)
+
+
+def std(config: Config, steps: int) -> float | None:
+    """None when the policy learns its own."""
+    first, last = config.policy.std, config.policy.final_std
+    return None if last is None else first * (last / first) ** (steps / config.total_steps)
+
+
+def batch_steps(config: Config, steps: int, envs: int) -> int:
+    """The real steps to ask for next. Envs step together, so up to `envs` - 1 more may come.
+
+    The last batch is nearly as large as the others, as a small one would end the run on a noisy
+    step. It is trimmed just enough that the run overshoots `total_steps` by less than a batch.
+    """
+    return min(config.batch_steps, config.total_steps - steps + config.batch_steps - envs)

@@ -1,0 +1,139 @@
+"""A run's folder: who may write there, and whether a command may go on from what it holds."""
+
+import fcntl
+import itertools
+import json
+import os
+import platform
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+
+from trpo.config import flatten
+from trpo.errors import TrpoError, file_errors
+from trpo.presets import folder_name
+from trpo.storage.files import PARTIAL, load_contents, write_bytes
+
+CONFIG, SUMMARY, METRICS = "config.yaml", "summary.json", "metrics.jsonl"
+POLICY, BEST, CHECKPOINT, VIDEO = "policy.pt", "best.pt", "checkpoint.pt", "video.mp4"
+_LOCK = ".lock"
+
+_FREE_TO_CHANGE = {
+    "workers",
+    "threads",
+    "device",
+    "learner_memory_mb",
+    "run_dir",
+    "checkpoint_seconds",
+    "progress",
+}
+"""They say how the run is carried out, not what it is."""
+_VERSIONED = ("trpo", "torch", "gymnasium", "numpy", "mujoco", "envpool")
+
+
+def _new_folder(env_name: str) -> Path:
+    stem = folder_name(f"{env_name.replace(':', '.').replace('/', '.')}_{time.strftime('%Y-%m-%d_%H-%M-%S')}")
+    for attempt in itertools.count(1):
+        path = Path("runs", stem if attempt == 1 else f"{stem}_{attempt}")
+        with suppress(FileExistsError):
+            path.mkdir()
+            break
+    return path
+
+
+def read_settings(folder: Path) -> dict[str, Any]:
+    with file_errors(f"read {folder / CONFIG}"):
+        data = (folder / CONFIG).read_bytes()
+    try:
+        settings = yaml.safe_load(data)
+    except yaml.YAMLError as error:
+        raise TrpoError(f"{folder / CONFIG} is not valid YAML: {error}") from None
+    if not isinstance(settings, dict) or not {"env", "algo"} <= settings.keys():
+        raise TrpoError(f"{folder / CONFIG} does not hold a run's settings.")
+    return settings
+
+
+class RunFolder:
+    """Holds the folder's lock. The system releases it however the process ends."""
+
+    def __init__(self, run_dir: str | None, env_name: str) -> None:
+        with file_errors(f"use {run_dir or 'runs'} for the run"):
+            Path(run_dir or "runs").expanduser().mkdir(parents=True, exist_ok=True)
+            self.path = Path(run_dir).expanduser() if run_dir else _new_folder(env_name)
+            names = sorted(name for name in os.listdir(self.path) if not name.startswith("."))
+            if names and not (self.path / _LOCK).exists() and not {CONFIG, CHECKPOINT} <= set(names):
+                raise TrpoError(
+                    f"{self.path} holds other files, such as {names[0]}. Choose an empty or new run_dir."
+                )
+            self._lock = (self.path / _LOCK).open("a")
+            try:
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                self._lock.close()
+                raise TrpoError(f"Another process is training in {self.path}.") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._lock.close()
+
+    @property
+    def has_trained(self) -> bool:
+        return any((self.path / name).exists() for name in (CHECKPOINT, POLICY, BEST))
+
+    def checkpoint_for(self, settings: dict[str, Any]) -> dict[str, Any] | None:
+        """The checkpoint that these settings go on from, or None for a new run. Writes nothing."""
+        if not self.has_trained:
+            return None
+        if not (self.path / CHECKPOINT).exists():
+            raise TrpoError(
+                f"{self.path} holds a policy but no {CHECKPOINT} to resume from. Choose a new run_dir."
+            )
+        checkpoint = load_contents(self.path / CHECKPOINT)
+        if not {"settings", "learner", "seconds"} <= checkpoint.keys():
+            raise TrpoError(f"{self.path / CHECKPOINT} holds a policy, not a checkpoint.")
+        before, now = flatten(checkpoint["settings"]), flatten(settings)
+        free = set(_FREE_TO_CHANGE)
+        if now["total_steps"] > min(before["total_steps"], checkpoint["learner"]["steps"]):
+            free.add("total_steps")
+        if changed := [name for name in before if name not in free and _differ(before[name], now[name])]:
+            lines = "".join(f"\n  {name}: {before[name]!r} before, {now[name]!r} now" for name in changed)
+            raise TrpoError(
+                f"{self.path} holds a run with other settings:{lines}\n"
+                f"Repeat its settings to resume it, or choose a new run_dir. init_from={self.path} starts from its policy."
+            )
+        return checkpoint
+
+    def summary(self) -> dict[str, Any]:
+        with suppress(OSError, ValueError):
+            return dict(json.loads((self.path / SUMMARY).read_bytes()))
+        return {}
+
+    def write_settings(self, settings: dict[str, Any]) -> None:
+        with file_errors(f"tidy {self.path}"):
+            for leftover in self.path.glob(f".*{PARTIAL}.*"):
+                leftover.unlink()
+        write_bytes(
+            self.path / CONFIG, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode()
+        )
+
+    def write_summary(self, status: str, steps: int = 0, seconds: float = 0.0, **more: Any) -> dict[str, Any]:
+        versions = {name: str(sys.modules[name].__version__) for name in _VERSIONED if name in sys.modules}
+        summary = {"status": status, "steps": steps, "train_seconds": seconds, "eval_return": None, **more}
+        summary["versions"] = {"python": platform.python_version(), **versions}
+        write_bytes(self.path / SUMMARY, f"{json.dumps(summary, indent=2)}\n".encode())
+        return summary
+
+    def record_failure(self, settings: dict[str, Any], error: str) -> None:
+        """For a run that failed before its first checkpoint."""
+        self.write_settings(settings)
+        self.write_summary("failed", error=error)
+
+
+def _differ(before: Any, now: Any) -> bool:
+    return bool(before != now and repr(before) != repr(now))  # NaN differs from itself

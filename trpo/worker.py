@@ -1,0 +1,29 @@
+"""`python -m trpo.worker STORE RANK SIZE`: what each extra process of `workers=N` runs."""
+
+import os
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from trpo.processes import end_with_parent
+
+
+def main(store_path: str, rank: int, size: int) -> None:
+    parent = os.getppid()
+    end_with_parent(store_path)
+    try:
+        from trpo.parallel import local_team
+        from trpo.session import follow
+
+        Path(f"{store_path}.{rank}").touch()
+        # On an error, leaving the team passes it to rank 0, which reports it.
+        with suppress(Exception), local_team(store_path, rank, size) as team:
+            follow(team)
+    finally:
+        if os.getppid() != parent:
+            shutil.rmtree(os.path.dirname(store_path), ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
