@@ -87,7 +87,7 @@ def test_groups_are_ranked_with_intervals_over_seeds(add_run, report):
     [
         ([8, 9], [1, 2], "lies above all"),
         ([8, 9], [1, 2], "fewer than 5 seeds"),
-        ([1, 9], [1, 2], "overlaps 1 of the other 1"),
+        ([1, 9], [1, 2], "overlaps 1 other:"),
         ([8, 9], [1], "one seed"),
     ],
 )

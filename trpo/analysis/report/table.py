@@ -108,7 +108,7 @@ def _confidence(best: Result, rivals: list[Result]) -> Iterator[str]:
         return
     (low, _), *others = intervals
     if overlapping := sum(high >= low for _, high in others):
-        yield f"Its interval overlaps {overlapping} of the other {len(rivals)}: the lead may be chance."
+        yield f"Its interval overlaps {overlapping} other{'s' * (overlapping > 1)}: the lead may be chance."
     else:
         yield "Its interval lies above all the others."
     if any(result.seeds < FEW_SEEDS for result in (best, *rivals)):
