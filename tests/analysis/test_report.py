@@ -194,6 +194,12 @@ def test_a_folder_without_runs_is_refused(sweep, name, message):
     assert "Traceback" not in done.stderr
 
 
+def test_an_output_folder_that_cannot_be_made_is_one_message(add_run):
+    folder = add_run()
+    with pytest.raises(SystemExit, match="Could not write the report"):
+        main([str(folder), "--out", str(folder / "config.yaml")])
+
+
 def test_the_installed_command_names_the_installed_trainer(add_run, report, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["bin/trpo-report"])
     add_run()

@@ -9,7 +9,7 @@ from trpo.presets import preset_settings
 
 TEXTS = ["tanh", "pkg.mod:Arm", "", "1", ".5", "1e3", "True", "null", "inf", "a b", "a,b", "choice(1,2)", "é"]
 SYNTAX = ["it's", 'say "hi"', "a\\b", "a\\", 'a\\"b', "${x}", "a\\${x}", "$(id)`id`;!", "[1]", "a\nb", "a\n"]
-OTHERS = [None, True, -3, 1.0, 1e-5, 1e22, -float("inf"), [], [[64, 64], "a,b", "m:W"], {1: "x", "a b": {}}]
+OTHERS = [None, True, -3, 1.0, 1e-5, 1e22, -float("inf"), [], [[64, 64], "a,b", "m:W"], {"a b": {}, 1: "x"}]
 
 
 @pytest.mark.parametrize("value", TEXTS + SYNTAX + OTHERS, ids=repr)

@@ -43,10 +43,14 @@ def _report(folders: list[Path], out: Path, train_program: str) -> None:
         print(describe_unreadable(unreadable), end="\n\n")
     if not runs:
         raise TrpoError(f"Found no run to report in {', '.join(map(str, folders))}.")
-    out.mkdir(parents=True, exist_ok=True)
     table = out / "results.csv"
-    write_csv(rankings, train_program, table)
-    for path in (table, *_write_figures(rankings, out)):
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        write_csv(rankings, train_program, table)
+        figures = _write_figures(rankings, out)
+    except OSError as error:
+        raise TrpoError(f"Could not write the report: {error}. Choose another folder with --out.") from error
+    for path in (table, *figures):
         print(f"Wrote {path}")
 
 

@@ -72,7 +72,7 @@ def hydra_text(value: Any) -> str:
         case list():
             return f"[{','.join(map(hydra_text, value))}]"
         case dict():
-            items = sorted(f"{_escaped_key(key)}:{hydra_text(item)}" for key, item in value.items())
+            items = (f"{_escaped_key(key)}:{hydra_text(item)}" for key, item in value.items())
             return "{" + ",".join(items) + "}"
         case _:
             return str(value) if _PLAIN_TEXT.fullmatch(str(value)) else _quoted(str(value))
@@ -91,7 +91,13 @@ def _escaped_key(key: Any) -> str:
 
 
 def _comparable(value: Any) -> Hashable:
-    """A refused job holds its settings as typed, so 2e5 has to equal 200000."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return value if value is ... else hydra_text(value)
+    """Numbers compare by value, since a refused job holds them as typed: 2e5 for 200000."""
+    match value:
+        case list():
+            return tuple(map(_comparable, value))
+        case dict():
+            return frozenset((key, _comparable(item)) for key, item in value.items())
+        case float() if value.is_integer():
+            return repr(int(value))
+        case _:
+            return repr(value)
