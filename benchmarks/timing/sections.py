@@ -1,0 +1,193 @@
+"""The tables. Each section yields its rows, asking the bench for the figures as it goes.
+
+Figures are costs in seconds, so a speed-up is the other side's figure over ours.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from timing.bench import Bench, Figure, words
+from timing.page import Row, duration, number, rate, share, times, verdict
+from timing.work import Work
+
+TASKS = {
+    "CartPole": "CartPole-v1",
+    "Pendulum": "Pendulum-v1",
+    **{task: f"{task}-v5" for task in ("HalfCheetah", "Hopper", "Walker2d", "Ant", "Humanoid")},
+}
+PRESET_TASKS = ("Hopper", "Walker2d", "Ant", "Humanoid")
+ONE_PROCESS_TARGETS = {"CartPole": 3, "Hopper": 1.6}
+NETWORKS = {"64x64": {"env": "vector"}, "256x256": {"env": "vector", "width": 256}, "CNN": {"env": "image"}}
+TINY_BATCH = 64
+
+PEERS = ("sb3-contrib", "tianshou")
+THREADS = [{"threads": 1}, {"threads": 2}]
+IN_PROCESS = [{"envs": "in-process"} | threads for threads in THREADS]
+PEER_CHOICES = IN_PROCESS + [{"envs": "subprocess"} | threads for threads in THREADS]
+
+
+class Plan(NamedTuple):
+    """How much to measure. The defaults are sized for 20 minutes on 2 cores."""
+
+    tasks: Sequence[str] = tuple(TASKS)
+    updates: int = 3
+    preset_updates: int = 6
+    large_batch: int = 50_000
+    scaling_batch: int = 4_000
+    calls: int = 2_000
+    episodes: int = 100
+
+
+QUICK = Plan(updates=1, preset_updates=1, large_batch=2_400, scaling_batch=400, calls=10, episodes=2)
+
+
+def matched(bench: Bench, plan: Plan) -> Iterator[Row]:
+    for task in plan.tasks:
+        measure = partial(bench.measure, env=TASKS[task], updates=plan.updates)
+        train = partial(measure, "training:throughput")
+        one, two = (train(side="trpo", workers=workers).seconds for workers in (1, 2))
+        sb3, tianshou = (train(PEER_CHOICES, side=side) for side in PEERS)
+        sb3_in_process = train(IN_PROCESS, side="sb3-contrib").seconds
+        alone = [measure("envs_alone:random_actions", processes=count).seconds for count in (1, 2)]
+        ours, peer, limit = np.min([one, two]), np.min([sb3.seconds, tianshou.seconds]), np.min(alone)
+        target = np.max([peer / 3, limit / 0.85])
+        yield {
+            "Task": task,
+            "trpo, 1 worker": rate(one),
+            "trpo, 2 workers": rate(two),
+            "sb3-contrib": with_choice(rate(sb3.seconds), sb3),
+            "Tianshou": with_choice(rate(tianshou.seconds), tianshou),
+            "Envs alone, 1 process": rate(alone[0]),
+            "Envs alone, 2 processes": rate(alone[1]),
+            "Over the fastest peer": times(peer / ours),
+            "Share of envs alone": share(limit / ours),
+            "Target": verdict(rate(target), target / ours),
+            "1 worker over sb3-contrib in 1 process": at_least(ONE_PROCESS_TARGETS.get(task), sb3_in_process / one),
+        }
+
+
+def presets(bench: Bench, plan: Plan) -> Iterator[Row]:
+    for task in (task for task in plan.tasks if task in PRESET_TASKS):
+        measure = partial(bench.measure, env=TASKS[task], updates=plan.preset_updates)
+        train = partial(measure, "training:throughput", side="trpo", preset=True)
+        one, two = (train(workers=workers).seconds for workers in (1, 2))
+        alone = measure("envs_alone:preset_actions", processes=2).seconds
+        yield {
+            "Preset": task,
+            "1 worker": rate(one),
+            "2 workers": rate(two),
+            "Envs alone, 2 processes": rate(alone),
+            "Share of envs alone (target 75%)": verdict(share(alone / two), alone / two / 0.75),
+            "2 workers over 1 (target 1.7x)": verdict(times(one / two), one / two / 1.7),
+        }
+
+
+def update(bench: Bench, plan: Plan) -> Iterator[Row]:
+    def cost(figure: Figure) -> str:
+        return with_choice(f"{duration(figure.seconds)}, {number(figure.peak_mb)} MB", figure)
+
+    def measure(network: str, batch: int, choices: list[dict], side: str) -> Figure:
+        is_large, is_heavy = batch > Work.batch, network != "64x64"
+        if is_large and is_heavy:  # Too slow to try every choice, and the small batch already fills 2 cores.
+            choices = [measure(network, Work.batch, choices, side).choice]
+        size = {"num_envs": 16, "batch": batch, "updates": 1 if is_large else plan.updates}
+        settings = {"side": side, **NETWORKS[network], **size}
+        return bench.measure("training:update_cost", choices, is_large or is_heavy, cold=True, **settings)
+
+    for batch in (Work.batch, plan.large_batch):
+        for network in NETWORKS:
+            ours = [measure(network, batch, choices, "trpo") for choices in (THREADS, [{"workers": 2}])]
+            peers = [measure(network, batch, THREADS, side) for side in PEERS]
+            peer = peers[np.argmin([figure.seconds for figure in peers])]
+            # One set-up must meet both halves of the target. Show the one that comes nearest.
+            margins = [np.min([peer.seconds / own.seconds / 2, peer.peak_mb / own.peak_mb]) for own in ours]
+            best = ours[np.argmax(margins)]
+            yield {
+                "Network": network,
+                "Batch": number(batch),
+                "trpo, 1 worker": cost(ours[0]),
+                "trpo, 2 workers": cost(ours[1]),
+                "sb3-contrib": cost(peers[0]),
+                "Tianshou": cost(peers[1]),
+                "Speed and memory over the fastest peer's (target 2x, 100%)": verdict(
+                    f"{times(peer.seconds / best.seconds)}, {share(best.peak_mb / peer.peak_mb)}",
+                    np.max(margins),
+                ),
+            }
+
+
+def scaling(bench: Bench, plan: Plan) -> Iterator[Row]:
+    measure = partial(bench.measure, "training:throughput", cold=True, side="trpo", env="vector", updates=1)
+    base = measure(batch=plan.scaling_batch, num_envs=Work.num_envs)
+    for batch_factor, envs_factor in ((1, 1), (10, 1), (1, 10), (10, 10)):
+        batch, num_envs = plan.scaling_batch * batch_factor, Work.num_envs * envs_factor
+        figure = measure(batch=batch, num_envs=num_envs)
+        time, memory = batch_factor * figure.seconds / base.seconds, figure.added_mb / base.added_mb
+        yield {
+            "Batch": number(batch),
+            "Envs": number(num_envs),
+            "Collection and update": duration(figure.seconds * batch),
+            "Memory added": f"{number(figure.added_mb)} MB",
+            "Time over the first row's (at most 11x)": verdict(times(time), 11 / time),
+            "Memory over the first row's (at most 11x)": verdict(times(memory), 11 / memory),
+        }
+
+
+def interfaces(bench: Bench, plan: Plan) -> Iterator[Row]:
+    def seconds(function: str, **settings: object) -> float:
+        return bench.measure(function, **settings).seconds
+
+    def python(arguments: str) -> Figure:
+        return bench.measure("commands:python", cold=True, arguments=arguments)
+
+    def row(what: str, cost: str, comparison: str = "") -> Row:
+        return {"What": what, "Cost": cost, "Comparison": comparison}
+
+    def beside(what: str, cost: float, other: str, other_cost: float) -> Row:
+        return row(what, duration(cost), f"{times(cost / other_cost)} {other}")
+
+    iterate = partial(seconds, "training:throughput", side="trpo", updates=plan.updates)
+    act = partial(seconds, "calls:act", calls=plan.calls)
+    for doing, measure in (("A training step", iterate), ("`policy.act`", act)):
+        vector = measure(env="vector")
+        yield row(f"{doing} on a vector", duration(vector))
+        yield beside(f"{doing} on the same numbers in a Dict", measure(env="dict"), "a vector", vector)
+        yield beside(f"{doing} on 16x16 images", measure(env="image"), "a vector", vector)
+    alone = seconds("envs_alone:random_actions", env="Taxi-v4", updates=plan.updates, processes=1)
+    yield beside("A training step with masks, on Taxi-v4", iterate(env="Taxi-v4"), "the envs alone", alone)
+
+    cartpole = {"env": TASKS["CartPole"], "updates": 4 * plan.updates}
+    iterating, training = iterate(**cartpole), seconds("calls:train", **cartpole)
+    evaluating = seconds("calls:evaluate", episodes=plan.episodes)
+    yield beside("A step of `trpo.train` on CartPole", training, "`trpo.iterate`", iterating)
+    yield beside("A step of `trpo.evaluate` on CartPole", evaluating, "`trpo.iterate`", iterating)
+    # Beside a full-sized update, a checkpoint would be lost in the noise.
+    tiny = partial(seconds, "calls:train", env=TASKS["CartPole"], updates=20 * plan.updates, batch=TINY_BATCH)
+    checkpoint = (tiny(checkpoint_seconds=0) - tiny()) * TINY_BATCH
+    yield beside("A checkpoint", checkpoint, "a batch and its update", training * Work.batch)
+
+    torch, usage = python("-c 'import torch'").seconds, python("scripts/train.py --help").seconds
+    yield beside("`scripts/train.py --help`", usage, "`import torch`", torch)
+    command = "scripts/train.py env=CartPole run_dir=TMP"
+    one, two = (python(f"{command} total_steps=1 workers={workers}").seconds for workers in (1, 2))
+    yield beside("A run of one update with `workers=2`", two, "`workers=1`", one)
+    whole = python(command)
+    ratio = whole.seconds / torch
+    on_time = verdict(f"{times(ratio)} `import torch`, target at most 2.5x", 2.5 / ratio)
+    yield row("`scripts/train.py env=CartPole`", duration(whole.seconds), on_time)
+    in_memory = verdict("target under 500 MB", 500 / whole.peak_mb)
+    yield row("Its peak memory", f"{number(whole.peak_mb)} MB", in_memory)
+
+
+def with_choice(text: str, figure: Figure) -> str:
+    return "n/a" if np.isnan(figure.seconds) else f"{text} ({words(figure.choice)})"
+
+
+def at_least(target: float | None, ratio: float) -> str:
+    return verdict(f"{times(ratio)}, target {target}x", ratio / target) if target else times(ratio)
+
+
+SECTIONS = {section.__name__: section for section in (matched, presets, update, scaling, interfaces)}

@@ -1,0 +1,39 @@
+"""The work, done by trpo."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+from timing.work import Lap, Work
+from trpo import iterate  # By name, so that the trainer is imported now and not at first use.
+
+
+def task(work: Work) -> object:
+    return work.make_env if work.is_synthetic else work.env
+
+
+def matched_settings(work: Work) -> dict:
+    """Every setting that the work fixes is stated, since an id brings its task's preset."""
+    network = {"hidden": work.hidden, "activation": "tanh"}
+    return {
+        "total_steps": 10**9,  # The caller stops the run.
+        "num_envs": work.num_envs,
+        "batch_steps": work.batch,
+        "gamma": work.gamma,
+        "gae_lambda": work.gae_lambda,
+        "algo": {
+            "max_kl": work.max_kl,
+            "final_kl_fraction": 1,
+            "cg_iters": work.cg_iters,
+            "cg_damping": work.cg_damping,
+            "fisher_fraction": 1,
+        },
+        "policy": network | {"std": 1.0, "final_std": None},
+        "critic": network | {"epochs": work.critic_epochs, "minibatch": work.critic_minibatch, "lr": work.critic_lr},
+    }
+
+
+def laps(work: Work, threads: int = 1, workers: int = 1, preset: bool = False) -> Iterator[Lap]:
+    settings = {} if preset else matched_settings(work)
+    with closing(iterate(task(work), **settings, seed=0, threads=threads, workers=workers)) as updates:
+        for update in updates:
+            yield Lap(update.metrics["step"], update.metrics["time/update"])
