@@ -1,9 +1,10 @@
 defaults:
   - _self_
   - algo: trpo
-  # Optional, so that any id is a valid choice. The second line gives Hopper-v4 the preset of Hopper.
-  - optional env: CartPole
+  # Gives Hopper-v4 the preset of Hopper.
   - optional env@_global_: ${trpo.task_of:${env}}
+  # Optional, so that any id is a valid choice.
+  - optional env: CartPole
   - commands
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

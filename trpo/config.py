@@ -71,9 +71,7 @@ SHARE = _number("a number above 0 and at most 1", lambda x: 0 < x <= 1)
 FLAG = Rule("true or false", lambda value: isinstance(value, bool))
 TEXT = Rule("text", lambda value: isinstance(value, str))
 # Hydra reads run_dir=7 as a number.
-PATH = Rule(
-    "a path", lambda value: type(value) is int or (isinstance(value, str | os.PathLike) and value != ""), str
-)
+PATH = Rule("a path", lambda value: type(value) is int or (isinstance(value, str | os.PathLike) and value != ""), str)
 MAPPING = Rule("a mapping", lambda value: isinstance(value, Mapping), dict)
 CLASS = Rule("module:Class", lambda value: isinstance(value, str | type))
 WRAPPER = Rule("a wrapper", _is_wrapper)
@@ -164,9 +162,7 @@ class Config:
         if self.num_envs > self.batch_steps:
             raise TrpoError(f"num_envs={self.num_envs} is more than batch_steps={self.batch_steps}.")
         if self.workers > self.num_envs:
-            raise TrpoError(
-                f"workers={self.workers} is more than num_envs={self.num_envs}: each needs an env."
-            )
+            raise TrpoError(f"workers={self.workers} is more than num_envs={self.num_envs}: each needs an env.")
 
 
 def setting_names(group: type = Config, prefix: str = "") -> list[str]:
@@ -194,7 +190,7 @@ def parse(group: type[Group], settings: Any, prefix: str = "") -> Group:
     for name in settings:
         if name not in hints:
             raise unknown_setting(f"{prefix}{name}")
-    values = {}
+    values: dict[str, Any] = {}
     for name, hint in hints.items():
         if name not in settings:
             raise TrpoError(f"The setting {prefix}{name} is missing.")
@@ -225,7 +221,7 @@ def to_plain(value: Any) -> Any:
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Plain settings by dotted name. A kwargs mapping stays one value."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in settings.items():
         if isinstance(value, Mapping) and name != "kwargs":
             flat |= flatten(value, f"{prefix}{name}.")

@@ -49,9 +49,7 @@ def _make_renderable(source: EnvSource) -> gymnasium.Env:
     if not isinstance(env, gymnasium.Env) or env.render_mode != "rgb_array":
         if not source.is_ready_made:
             env.close()
-        raise TrpoError(
-            f'A video needs a single env that takes render_mode="rgb_array", which {source.name} is not.'
-        )
+        raise TrpoError(f'A video needs a single env that takes render_mode="rgb_array", which {source.name} is not.')
     return env
 
 
@@ -83,7 +81,8 @@ def _mp4(path: Path, fps: float) -> Iterator[Any]:
 @contextmanager
 def _gif(path: Path, fps: float) -> Iterator[Any]:
     image = import_extra("PIL.Image", "Writing a GIF", "video")
-    stride, seen, frames = max(round(fps / _GIF_FPS), 1), 0, []
+    stride, seen = max(round(fps / _GIF_FPS), 1), 0
+    frames: list[Any] = []
 
     def add(frame: np.ndarray) -> None:
         nonlocal seen

@@ -1,8 +1,10 @@
 """Gymnasium vector envs, in each of the three autoreset modes."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
@@ -21,6 +23,20 @@ def _entry(info: Mapping[str, Any], key: str, env: int) -> Any:
     return values[env]
 
 
+class _KeepLastObservation(gymnasium.Wrapper):
+    """In same-step mode gymnasium resets an env before it copies the last observation, which the env may overwrite."""
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return (
+            copy.deepcopy(observation) if terminated or truncated else observation,
+            reward,
+            terminated,
+            truncated,
+            info,
+        )
+
+
 class Vector(Envs):
     def __init__(self, envs: VectorEnv, info_keys: Sequence[str] = (), owned: bool = True) -> None:
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space, info_keys)
@@ -29,6 +45,10 @@ class Vector(Envs):
         declared = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(envs.unwrapped, "autoreset_mode", declared))
         self._resetting: list[int] = []
+        self._mid_step = False
+        self._sub_envs = None
+        if self._mode is AutoresetMode.SAME_STEP and isinstance(inner := envs.unwrapped, SyncVectorEnv):
+            self._sub_envs, inner.envs = inner.envs, list(map(_KeepLastObservation, inner.envs))
 
     def _reset(self, seeds: Sequence[int], one_episode: bool) -> None:
         # Only gymnasium's two general vector envs take a seed for each env.
@@ -43,7 +63,10 @@ class Vector(Envs):
 
     def _step(self, actions: Arrays) -> tuple[np.ndarray, list[tuple[int, bool, Arrays, Any]], Sequence[int]]:
         try:
-            return self._read_step(*self.envs.step(self.action_layout.nest(actions)))
+            self._mid_step = True
+            result = self.envs.step(self.action_layout.nest(actions))
+            self._mid_step = False
+            return self._read_step(*result)
         except Misfit as misfit:
             raise self._fault(None, misfit) from None
         except (EOFError, ConnectionError):
@@ -94,11 +117,13 @@ class Vector(Envs):
                 self._set_mask(env, None if env in unmasked else _entry(info, "action_mask", env))
 
     def close(self) -> None:
+        inner: Any = self.envs.unwrapped
+        if self._sub_envs is not None:
+            inner.envs = self._sub_envs
         if not self._owned:
             return
-        inner = self.envs.unwrapped
-        if isinstance(inner, AsyncVectorEnv) and not all(process.is_alive() for process in inner.processes):
-            # An orderly close would wait for the dead process's answer.
+        if self._mid_step and isinstance(inner, AsyncVectorEnv):
+            # An orderly close would wait for answers that may never come.
             for process in inner.processes:
                 process.kill()
                 process.join()

@@ -48,15 +48,11 @@ class Learner:
     def __init__(self, config: Config, envs: Envs, team: Team) -> None:
         self.config, self._envs, self._team = config, envs, team
         if config.device != "cpu" and (torch.device(config.device).index or 0) >= torch.cuda.device_count():
-            raise TrpoError(
-                f"device={config.device}, but torch sees {torch.cuda.device_count()} CUDA devices."
-            )
+            raise TrpoError(f"device={config.device}, but torch sees {torch.cuda.device_count()} CUDA devices.")
         counts = team.gather(envs.count)
         self._all_envs, envs.first_number = sum(counts), sum(counts[: team.rank])
         if self._all_envs > config.batch_steps:
-            raise TrpoError(
-                f"There are {self._all_envs} envs, which is more than batch_steps={config.batch_steps}."
-            )
+            raise TrpoError(f"There are {self._all_envs} envs, which is more than batch_steps={config.batch_steps}.")
 
         with isolated(config.seed, Stream.WEIGHTS):
             self.policy = Policy(envs.observation_layout.space, envs.action_layout.space, config.policy)
@@ -87,8 +83,9 @@ class Learner:
             batch = make_batch(rollout, policy.encoder, self._fit.values, config.gamma, config.gae_lambda)
             share = _Share(batch, Tally.of(rollout, policy.encoder))
             # Neither job needs the other's result, so with several workers they run at once.
-            stepped, (fit, critic_metrics) = self._team.divide(share, self._step_policy, self._fit_critic)
+            stepped, fitted = self._team.divide(share, self._step_policy, self._fit_critic)
             params, self._velocity, policy.masked, tallies, policy_metrics = stepped
+            fit, critic_metrics = fitted
             set_params(policy.actor, params)
             self._fit.load(fit)
             drift = self._update_normaliser(tallies, rollout, batch)
@@ -146,9 +143,7 @@ class Learner:
         max_kl, std = schedules.max_kl(config, self.steps), actor.mean_std()
         try:
             objective = Objective(actor.to(config.device), batch, self._chunking, config.algo.entropy_bonus)
-            step, velocity = RULES[config.algo.name](
-                objective, config.algo, max_kl, self._velocity.to(config.device)
-            )
+            step, velocity = RULES[config.algo.name](objective, config.algo, max_kl, self._velocity.to(config.device))
         finally:
             actor.cpu()  # acting on a few rows is quicker there
         metrics = {
