@@ -73,7 +73,7 @@ def test_masks_stay_with_their_steps(mode):
     rollout = rollout_of(Gated, 60, mode, count=2)
     masks, choices = real_rows(rollout, rollout.masks), real_rows(rollout, rollout.samples[0]).numpy()
     assert (masks.sum(1) == 2).all()
-    assert np.take_along_axis(masks, choices, 1).all()
+    assert np.take_along_axis(masks, choices[:, None], 1).all()
 
 
 def test_the_env_gets_the_clipped_action_and_the_batch_keeps_the_sample():

@@ -11,7 +11,7 @@ from trpo.learning.batch import Batch
 from trpo.learning.memory import Chunking, plan_chunks
 from trpo.learning.objective import Objective
 from trpo.learning.rules import RULES
-from trpo.optim import as_function, get_params, set_params
+from trpo.optim import as_function, fisher_product, get_params, set_params
 
 ROWS = 24
 WHOLE = Chunking(rows=ROWS, kept=1)
@@ -64,6 +64,19 @@ def test_the_fisher_product_is_the_dense_hessian_of_the_kl(space, settings, chun
     torch.testing.assert_close(
         torch.stack(list(map(product, torch.eye(len(params)).double()))), hessian, atol=1e-12, rtol=0
     )
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"bias": False, "dilation": 2}, {"groups": 2, "stride": 2}, {"padding": "same"}]
+)
+def test_the_fisher_product_of_a_cnn_is_the_dense_one(options):
+    torch.manual_seed(0)
+    layers = [torch.nn.Conv2d(1, 2, 2), torch.nn.ReLU(inplace=True), torch.nn.Conv2d(2, 2, 3, **options)]
+    network, images = torch.nn.Sequential(*layers, torch.nn.Flatten()).double(), torch.randn(3, 1, 7, 6).double()
+    params, forward = get_params(network), lambda params: as_function(network)(params, images)
+    jacobian = torch.autograd.functional.jacobian(forward, params).flatten(0, 1)
+    product, vector = fisher_product(forward, params, lambda _: lambda tangents: tangents), torch.randn_like(params)
+    torch.testing.assert_close(product(vector), jacobian.T @ jacobian @ vector)
 
 
 @pytest.mark.parametrize("entropy_bonus", [0, 0.5])
@@ -126,7 +139,7 @@ def test_subsampling_thins_the_fisher_alone():
 @pytest.mark.parametrize("algo", RULES)
 def test_logits_of_plus_and_minus_100_give_a_finite_step_or_a_skip(algo):
     actor, batch = problem(Discrete(2), dtype=torch.float32)
-    actor.network.layers[-1].bias.data = torch.tensor([100.0, -100.0])
+    actor.network.bias1.data = torch.tensor([100.0, -100.0])
     step = step_of(Objective(actor, batch, WHOLE), algo, cg_damping=0)
     assert step.params.isfinite().all()
     assert np.isfinite([step.kl, step.gain, step.expected_gain]).all()

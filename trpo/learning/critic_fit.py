@@ -13,6 +13,7 @@ from trpo.errors import TrpoError
 from trpo.models.critic import Critic
 from trpo.models.moments import Moments
 from trpo.optim import get_params
+from trpo.optim.autodiff import pull_back
 
 
 class FitState(NamedTuple):
@@ -48,9 +49,7 @@ class CriticFit:
     @torch.no_grad()
     def values(self, features: list[Tensor]) -> np.ndarray:
         chunks = zip(*(feature.split(self._chunk_rows) for feature in features), strict=True)
-        return torch.cat(
-            [self.critic([feature.to(self._device) for feature in chunk]) for chunk in chunks]
-        ).numpy()
+        return torch.cat([self.critic([feature.to(self._device) for feature in chunk]) for chunk in chunks]).numpy()
 
     def fit(self, features: list[Tensor], targets: Tensor) -> float:
         """Returns the mean squared error over the last epoch, in standardised units."""
@@ -72,10 +71,8 @@ class CriticFit:
         for chunk in [rows] if len(rows) <= self._chunk_rows else rows.split(self._chunk_rows):
             predicted = self.critic.network.forward(*[feature.index_select(0, chunk) for feature in features])
             errors.append(predicted.detach() - wanted.index_select(0, chunk))
-            slopes = torch.autograd.grad(
-                predicted, self._weights, errors[-1] / len(rows), materialize_grads=True
-            )
-            flat = torch.cat([slope.reshape(-1) for slope in slopes])
+            slopes = pull_back([predicted], [errors[-1] / len(rows)], self._weights)
+            flat = torch.cat([slope.flatten() for slope in slopes])
             gradient = flat if gradient is None else gradient.add_(flat)
         assert gradient is not None
         params, mean, square, steps = self._state

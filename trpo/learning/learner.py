@@ -13,7 +13,7 @@ from trpo.errors import TrpoError
 from trpo.learning import schedules
 from trpo.learning.batch import Batch, encode, make_batch, real_rows
 from trpo.learning.critic_fit import CriticFit, FitState
-from trpo.learning.memory import check_batch_fits, plan_chunks
+from trpo.learning.memory import check_batch_fits, plan_chunks, reuse_freed_memory
 from trpo.learning.objective import Objective
 from trpo.learning.rollout import Rollout, collect
 from trpo.learning.rules import RULES
@@ -65,6 +65,7 @@ class Learner:
         self._velocity = torch.zeros_like(get_params(self.policy.actor))
         self.steps = self.updates = 0
         self._started = False
+        reuse_freed_memory()
 
     @property
     def finished(self) -> bool:

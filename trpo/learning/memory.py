@@ -50,6 +50,14 @@ def plan_chunks(network: torch.nn.Module, features: list[Tensor], config: Config
     return Chunking(rows, fitting // rows)
 
 
+def reuse_freed_memory() -> None:
+    """Once glibc has seen a block this large freed, it keeps smaller ones for reuse.
+
+    Until then it hands each chunk's activations back to the system, and faults them in again.
+    """
+    torch.empty(30 << 20, dtype=torch.uint8)
+
+
 def _machine_bytes() -> int:
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     container = Path("/sys/fs/cgroup/memory.max")

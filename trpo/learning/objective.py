@@ -27,10 +27,13 @@ class Objective:
         self._actor, self._describe, self._batch = actor, as_function(actor), batch
         self._chunking, self._entropy_bonus = chunking, entropy_bonus
         self._chunks = []
-        with torch.no_grad():
-            for chunk in batch.chunks(chunking.rows):
-                old = actor(chunk.features, chunk.masks)
-                self._chunks.append(_Chunk(chunk, old, actor.log_prob(old, chunk.samples)))
+        # One pass gives both the old distributions and the gradient that every rule starts from.
+        params, self._gradient_at_start = self.params.detach().requires_grad_(), torch.zeros_like(self.params)
+        for chunk in batch.chunks(chunking.rows):
+            described = self._at(chunk, params)
+            old = [tensor.detach() for tensor in described]
+            self._chunks.append(_Chunk(chunk, old, actor.log_prob(old, chunk.samples)))
+            self._gradient_at_start -= torch.autograd.grad(self._gain(self._chunks[-1], described), params)[0]
         self.entropy = sum(float(actor.entropy(chunk.old).sum()) for chunk in self._chunks) / batch.rows
 
     def _at(self, chunk: Batch, params: Tensor) -> Described:
@@ -40,13 +43,13 @@ class Objective:
         log_ratio = self._actor.log_prob(new, chunk.batch.samples) - chunk.old_log_prob
         gain = log_ratio.expm1() @ chunk.batch.advantages
         if self._entropy_bonus:
-            gain = (
-                gain + self._entropy_bonus * (self._actor.entropy(new) - self._actor.entropy(chunk.old)).sum()
-            )
+            gain = gain + self._entropy_bonus * (self._actor.entropy(new) - self._actor.entropy(chunk.old)).sum()
         return gain / self._batch.rows
 
     def gradient(self, params: Tensor) -> Tensor:
         """Of the loss."""
+        if params is self.params:
+            return self._gradient_at_start
         params = params.detach().requires_grad_()
         total = torch.zeros_like(params)
         for chunk in self._chunks:
@@ -71,9 +74,7 @@ class Objective:
             batch = batch.map(lambda tensor: tensor[chosen])
 
         def metric(described: Described) -> "partial[Described]":
-            return partial(
-                _scale, [diagonal / batch.rows for diagonal in self._actor.fisher_diagonals(described)]
-            )
+            return partial(_scale, [diagonal / batch.rows for diagonal in self._actor.fisher_diagonals(described)])
 
         def linearise(chunk: Batch) -> Product:
             return fisher_product(partial(self._at, chunk), self.params, metric)

@@ -11,6 +11,7 @@ from trpo.errors import TrpoError
 from trpo.models.distributions import Categorical, Gaussian
 from trpo.models.encoder import Encoder
 from trpo.models.networks import build_network
+from trpo.models.quick_module import QuickModule
 from trpo.spaces import Layout
 
 Described = Sequence[Tensor]
@@ -20,7 +21,7 @@ _OUTPUT_GAIN = 0.01
 """A new policy starts out almost the same in every state."""
 
 
-class Actor(nn.Module):
+class Actor(QuickModule):
     def __init__(self, encoder: Encoder, actions: Layout, config: PolicyConfig) -> None:
         super().__init__()
         if empty := [leaf.name for leaf in actions.leaves if not leaf.size]:

@@ -83,7 +83,7 @@ class Gaussian(nn.Module):
 
 
 class Categorical(nn.Module):
-    """Independent choices. Parameters: log-probabilities [rows, choices, values], padded to the longest."""
+    """Independent choices. Parameters: log-probabilities [rows, *shape, values], padded to the most values."""
 
     _columns: Tensor
     _padding: Tensor
@@ -92,11 +92,11 @@ class Categorical(nn.Module):
         super().__init__()
         counts = torch.from_numpy(leaf.counts)
         self.width = self.mask_width = int(counts.sum())
-        self._shape, self._dtype, self._starts = leaf.shape, _torch_dtype(leaf), torch.from_numpy(leaf.starts)
+        self._dtype, self._starts = _torch_dtype(leaf), torch.from_numpy(leaf.starts).reshape(leaf.shape)
         values = torch.arange(int(counts.max()))
         padding = values >= counts[:, None]
         columns = ((counts.cumsum(0) - counts)[:, None] + values).masked_fill(padding, 0)
-        self._grid, self._ragged = tuple(padding.shape), bool(padding.any())
+        self._grid, self._ragged = (*leaf.shape, len(values)), bool(padding.any())
         self.register_buffer("_columns", columns.flatten(), persistent=False)
         self.register_buffer("_padding", padding.flatten(), persistent=False)
 
@@ -105,30 +105,30 @@ class Categorical(nn.Module):
             outputs = torch.where(mask, outputs, _ILLEGAL)
         if self._ragged:
             outputs = outputs.index_select(1, self._columns).masked_fill(self._padding, _ILLEGAL)
-        return outputs.reshape(-1, *self._grid)
+        return outputs if len(self._grid) == 1 else outputs.reshape(-1, *self._grid)
 
     def noise(self, *batch: int) -> Tensor:
         """Gumbel noise: the largest of the logits plus this is a draw from their softmax."""
         return torch.rand(*batch, *self._grid).clamp_(min=1e-20).log_().neg_().log_().neg_()
 
     def choose(self, location: Tensor) -> Tensor:
-        return location.argmax(2)
+        return location.argmax(-1)
 
     def to_action(self, sample: Tensor) -> Tensor:
-        action = (sample + self._starts).reshape(-1, *self._shape)
+        action = sample + self._starts
         return action if self._dtype == torch.int64 else action.to(self._dtype)
 
     def describe(self, location: Tensor) -> Tensor:
-        return location.log_softmax(2)
+        return location.log_softmax(-1)
 
     def log_prob(self, described: Tensor, sample: Tensor) -> Tensor:
-        return described.gather(2, sample[:, :, None]).sum((1, 2))
+        return described.gather(-1, sample[..., None]).flatten(1).sum(1)
 
     def entropy(self, described: Tensor) -> Tensor:
-        return -(described.exp() * described).sum((1, 2))
+        return -(described.exp() * described).flatten(1).sum(1)
 
     def kl(self, old: Tensor, new: Tensor) -> Tensor:
-        return (old.exp() * (old - new)).sum((1, 2))
+        return (old.exp() * (old - new)).flatten(1).sum(1)
 
     def fisher_diagonal(self, described: Tensor) -> Tensor:
         return described.exp()

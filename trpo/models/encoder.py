@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from trpo.models.moments import Moments, Normaliser
+from trpo.models.quick_module import QuickModule
 from trpo.spaces import Arrays, Layout
 
 CLIP = 10.0
@@ -18,7 +19,7 @@ def _side_by_side(tensors: Sequence[Tensor]) -> Tensor:
     return rows[0] if len(rows) == 1 else torch.cat(rows, dim=1)
 
 
-class Encoder(nn.Module):
+class Encoder(QuickModule):
     """Gives one float32 vector, of normalised readings and one-hot choices, followed by the images as they came.
 
     Images stay in their own dtype because a batch of them is four times as large in float32.

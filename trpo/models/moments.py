@@ -42,16 +42,12 @@ class Moments(NamedTuple):
 class Normaliser(nn.Module):
     """Standardises by the moments of all that it was given. Until then its output is 0."""
 
-    rows: Tensor
-    mean: Tensor
-    variance: Tensor
-    inverse_std: Tensor
-
     def __init__(self, *shape: int) -> None:
         super().__init__()
-        self.register_buffer("rows", torch.zeros((), dtype=torch.float64))
-        for name in ("mean", "variance", "inverse_std"):
-            self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
+        self.rows = nn.Buffer(torch.zeros((), dtype=torch.float64))
+        self.mean, self.variance, self.inverse_std = (
+            nn.Buffer(torch.zeros(shape, dtype=torch.float64)) for _ in range(3)
+        )
 
     def update(self, parts: Iterable[Moments]) -> None:
         total = Moments(float(self.rows), self.mean.numpy(), self.variance.numpy())

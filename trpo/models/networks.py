@@ -7,6 +7,7 @@ the observation's vector if it has one, then its images, channels first and scal
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -30,28 +31,28 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 _LARGE_IMAGE_LAYERS = [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)]
 _SMALL_IMAGE_LAYERS = [(16, 3, 2, 1), (32, 3, 2, 1)]
 _LARGE_IMAGE_SIDE = 36
-
-
-def _initialise(layer: nn.Linear | nn.Conv2d, gain: float) -> None:
-    nn.init.orthogonal_(layer.weight, gain)
-    assert layer.bias is not None
-    nn.init.zeros_(layer.bias)
+_HIDDEN_GAIN = math.sqrt(2)
 
 
 class MLP(nn.Module):
+    """At these sizes, looking up and calling a module for each layer would cost more than the arithmetic.
+
+    So the weights sit side by side, as [inputs, outputs], which spares autograd a transpose.
+    """
+
     def __init__(self, sizes: Sequence[int], activation: str, output_gain: float) -> None:
         super().__init__()
-        layers = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(sizes)]
-        for layer in layers:
-            _initialise(layer, output_gain if layer is layers[-1] else math.sqrt(2))
-        self.layers = nn.ModuleList(layers)
-        self._hidden, self._last, self._activation = layers[:-1], layers[-1:], _ACTIVATIONS[activation]
+        self._activation = _ACTIVATIONS[activation]
+        for layer, shape in enumerate(pairwise(sizes)):
+            gain = output_gain if layer == len(sizes) - 2 else _HIDDEN_GAIN
+            self.register_parameter(f"weight{layer}", nn.Parameter(nn.init.orthogonal_(torch.empty(shape), gain)))
+            self.register_parameter(f"bias{layer}", nn.Parameter(torch.zeros(shape[1])))
 
     def forward(self, x: Tensor) -> Tensor:
-        # At these sizes, calling each layer as a module would cost more than its arithmetic.
-        for layer in self._hidden:
-            x = self._activation(functional.linear(x, layer.weight, layer.bias))
-        return functional.linear(x, self._last[0].weight, self._last[0].bias)
+        tensors: list[Any] = [*self._parameters.values()]
+        for index in range(0, len(tensors) - 2, 2):
+            x = self._activation(torch.addmm(tensors[index + 1], x, tensors[index]))
+        return torch.addmm(tensors[-1], x, tensors[-2])
 
 
 def _convolutions(channels: int, height: int, width: int) -> tuple[nn.Module, int]:
@@ -61,7 +62,8 @@ def _convolutions(channels: int, height: int, width: int) -> tuple[nn.Module, in
         _LARGE_IMAGE_LAYERS if min(height, width) >= _LARGE_IMAGE_SIDE else _SMALL_IMAGE_LAYERS
     ):
         convolution = nn.Conv2d(channels, out, kernel, stride, padding)
-        _initialise(convolution, math.sqrt(2))
+        nn.init.orthogonal_(convolution.weight, _HIDDEN_GAIN)
+        nn.init.zeros_(convolution.get_parameter("bias"))
         layers += [convolution, nn.ReLU(inplace=True)]
         channels, height, width = out, *((side + 2 * padding - kernel) // stride + 1 for side in (height, width))
     return nn.Sequential(*layers), channels * height * width

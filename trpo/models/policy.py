@@ -5,16 +5,17 @@ from typing import Any
 
 import torch
 from gymnasium import Space
-from torch import Tensor, nn
+from torch import Tensor
 
 from trpo.config import PolicyConfig
 from trpo.errors import TrpoError
 from trpo.models.actor import Actor
 from trpo.models.encoder import Encoder
+from trpo.models.quick_module import QuickModule
 from trpo.spaces import Arrays, Layout, Misfit
 
 
-class Policy(nn.Module):
+class Policy(QuickModule):
     def __init__(self, observation_space: Space, action_space: Space, config: PolicyConfig) -> None:
         super().__init__()
         self.observation_space, self.action_space, self.config = observation_space, action_space, config
@@ -75,4 +76,6 @@ class Policy(nn.Module):
                 for a, b in zip(own.leaves, theirs.leaves, strict=True)
             )
             if not same:
-                raise TrpoError(f"The policy was made for the {role} space {own.space}, but the env has {theirs.space}.")
+                raise TrpoError(
+                    f"The policy was made for the {role} space {own.space}, but the env has {theirs.space}."
+                )

@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.autograd import grad
 from torch.distributions import Distribution, kl_divergence
 
+from trpo.optim.autodiff import FirstOrderConvolutions, pull_back
+
 Outputs = Sequence[Tensor]
 Product = Callable[[Tensor], Tensor]
 Metric = Callable[[Outputs], Callable[[Outputs], Outputs]]
@@ -25,17 +27,18 @@ def fisher_product(forward: Callable[[Tensor], Tensor | Outputs], params: Tensor
     J v: each product is two backward passes over retained graphs, and needs no second derivative.
     """
     params = params.detach().requires_grad_()
-    result = forward(params)
+    with FirstOrderConvolutions():
+        result = forward(params)
     outputs = [result] if isinstance(result, Tensor) else list(result)
     # A constant output, such as a fixed standard deviation, is given a Jacobian of zero.
     outputs = [output if output.requires_grad else output + 0 * params[0] for output in outputs]
     probes = [torch.zeros_like(output, requires_grad=True) for output in outputs]
-    transposed = grad(outputs, params, probes, create_graph=True)
+    transposed = pull_back(outputs, probes, [params], retain_graph=True, create_graph=True)
     apply_metric = metric([output.detach() for output in outputs])
 
     def product(vector: Tensor) -> Tensor:
-        tangents = grad(transposed, probes, vector, retain_graph=True)
-        return grad(outputs, params, apply_metric(tangents), retain_graph=True)[0]
+        tangents = pull_back(transposed, [vector], probes, retain_graph=True)
+        return pull_back(outputs, apply_metric(tangents), [params], retain_graph=True)[0]
 
     return product
 

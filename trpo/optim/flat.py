@@ -24,7 +24,12 @@ def _unflatten(params: Tensor, like: dict[str, nn.Parameter]) -> dict[str, Tenso
     if params.shape != (sum(sizes),):
         raise ValueError(f"the module has {sum(sizes)} trainable parameters, got shape {tuple(params.shape)}")
     pieces = params.split(sizes)
-    return {name: piece.view(like[name].shape) for name, piece in zip(like, pieces, strict=True)}
+    return {
+        name: piece
+        if own.dim() == 1
+        else piece.view(own.shape)  # a needless view would be a step of every backward pass
+        for (name, own), piece in zip(like.items(), pieces, strict=True)
+    }
 
 
 @torch.no_grad()
