@@ -3,33 +3,20 @@
 import gc
 import os
 import sys
+import traceback
+from pathlib import Path
 from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from trpo.cli import sweep
 from trpo.cli.messages import plain_errors
-from trpo.config import Config, parse, setting_names, unknown_setting
+from trpo.cli.overrides import prepare
+from trpo.cli.sweep import Sweep
+from trpo.config import Config, parse
 from trpo.presets import CONF, as_dict, reading_settings
 from trpo.processes import Workers
-
-_OPEN_MAPPINGS = ("env.kwargs", "policy.kwargs", "critic.kwargs")
-
-
-def _prepare(arguments: list[str]) -> list[str]:
-    """Catch a mistyped key before Hydra suggests adding it with +, and let kwargs go without the +."""
-    known, prepared = setting_names(), []
-    for argument in arguments:
-        key, is_override, _ = argument.partition("=")
-        if is_override and key.startswith(_OPEN_MAPPINGS):
-            argument = f"++{argument}"
-        elif is_override and key[:1].isalpha() and not key.startswith("hydra") and key not in known:
-            raise unknown_setting(key)
-        prepared.append(argument)
-    return prepared
 
 
 def train_once(settings: dict[str, Any]) -> float | None:
@@ -46,16 +33,25 @@ def job(composed: DictConfig) -> float | None:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # users' modules may import their neighbours at any time
     launch = HydraConfig.get()
-    with plain_errors():
-        with reading_settings():
-            settings = as_dict(composed, launch.runtime.choices["env"])
-        if launch.mode is RunMode.MULTIRUN:
-            return sweep.run_job(train_once, settings, launch)
-        return train_once(settings)
+    env = launch.runtime.choices["env"]
+    if ledger := Sweep().ledger:
+        from trpo.cli.sweep_job import run_job
+
+        return run_job(train_once, composed, env, Path(launch.runtime.output_dir), ledger)
+    try:
+        with plain_errors():
+            settings = as_dict(composed, env)
+            if settings.get("run_dir") is None and launch.run.dir != ".":
+                settings["run_dir"] = launch.run.dir
+            return train_once(settings)
+    except Exception:  # further out, an env's ValueError would be taken for a fault in the settings
+        traceback.print_exc()
+        sys.exit(1)
 
 
 def main() -> None:
-    with plain_errors():
-        sys.argv[1:] = _prepare(sys.argv[1:])
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra raises its errors, rather than printing them
+    with plain_errors(), Sweep(), reading_settings():
+        sys.argv[1:] = prepare(sys.argv[1:])
         hydra.main(str(CONF), "config", version_base="1.3")(job)()
     gc.freeze()  # spares the exit a last collection over all of torch's objects

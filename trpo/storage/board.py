@@ -4,25 +4,39 @@ Events are written directly, not by a SummaryWriter: one record an update is far
 scalar, and without a writer thread a full disk is reported where it happens.
 """
 
-import json
+import io
+import math
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
+import yaml
+from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary, SummaryMetadata
 from tensorboard.plugins.custom_scalar import layout_pb2
 from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from trpo.config import flatten
+from trpo.config import Config, flatten
 from trpo.errors import file_errors
+from trpo.storage.files import write_bytes
 
 SCORE = "eval/final_return"
 _TABLE_METRICS = (SCORE, "episode/return")
-_NOT_IN_TABLE = ("progress", "checkpoint_seconds")
+_FIRST_COLUMNS = ("env.id", "algo.name", "algo.max_kl", "batch_steps", "seed")
+"""Declared to differ between runs, since the table opens with five such. The others can be ticked."""
+_NOT_IN_TABLE = ("run_dir", "progress", "checkpoint_seconds")
+_TYPES = {
+    bool: api_pb2.DATA_TYPE_BOOL,
+    **dict.fromkeys((int, float, int | None, float | None), api_pb2.DATA_TYPE_FLOAT64),
+}
+_HEAD, _TAIL = 12, 4
+"""Bytes around an event: its length in 8 and a checksum before it, and a checksum after it."""
 _LAYOUT = {
     "Trust region": {
         "KL and its bound": ["update/kl", "update/max_kl"],
@@ -67,51 +81,85 @@ def _hparams(tag: str, **content: Any) -> Summary.Value:
     )
 
 
+def _column_types(group: type = Config, prefix: str = "") -> dict[str, int]:
+    columns: dict[str, int] = {}
+    for name, hint in get_type_hints(group).items():
+        if isinstance(hint, type) and is_dataclass(hint):
+            columns |= _column_types(hint, f"{prefix}{name}.")
+        else:
+            columns[prefix + name] = _TYPES.get(hint, api_pb2.DATA_TYPE_STRING)
+    return columns
+
+
 def _table_row(settings: Mapping[str, Any]) -> list[Summary.Value]:
     """TensorBoard takes the columns from any one run, so each run declares them all, with the same types."""
-    columns, start = [], plugin_data_pb2.SessionStartInfo()
-    for name, value in flatten(settings).items():
+    values = flatten(settings)
+    columns, row = [], plugin_data_pb2.SessionStartInfo()
+    for name, kind in _column_types().items():
         if name in _NOT_IN_TABLE:
             continue
-        if type(value) in (int, float) and name not in _NULLABLE:
-            start.hparams[name].number_value, kind = value, api_pb2.DATA_TYPE_FLOAT64
+        value, cell = values[name], row.hparams[name]
+        if kind == api_pb2.DATA_TYPE_FLOAT64:
+            cell.number_value = math.nan if value is None else value  # shown as an empty cell
+        elif kind == api_pb2.DATA_TYPE_BOOL:
+            cell.bool_value = value
         else:
-            start.hparams[name].string_value = value if isinstance(value, str) else json.dumps(value)
-            kind = api_pb2.DATA_TYPE_STRING
-        columns.append(api_pb2.HParamInfo(name=name, type=kind))
+            cell.string_value = value if isinstance(value, str) else _as_text(value)
+        columns.append(api_pb2.HParamInfo(name=name, type=kind, differs=name in _FIRST_COLUMNS))
     metrics = [api_pb2.MetricInfo(name={"tag": tag}) for tag in _TABLE_METRICS]
+    experiment = api_pb2.Experiment(hparam_infos=columns, metric_infos=metrics)
     return [
-        _hparams(
-            metadata.EXPERIMENT_TAG, experiment=api_pb2.Experiment(hparam_infos=columns, metric_infos=metrics)
-        ),
-        _hparams(metadata.SESSION_START_INFO_TAG, session_start_info=start),
+        _hparams(metadata.EXPERIMENT_TAG, experiment=experiment),
+        _hparams(metadata.SESSION_START_INFO_TAG, session_start_info=row),
     ]
 
 
-_NULLABLE = ("env.max_episode_steps", "algo.lr", "policy.final_std", "eval.every", "eval.max_steps")
+def _as_text(value: Any) -> str:
+    return yaml.safe_dump([value], default_flow_style=True, width=math.inf, allow_unicode=True).strip()[1:-1]
+
+
+def _record(**fields: Any) -> bytes:
+    stream = io.BytesIO()
+    RecordWriter(stream).write(Event(wall_time=time.time(), **fields).SerializeToString())
+    return stream.getvalue()
+
+
+def _records_until(path: Path, steps: int) -> Iterator[bytes]:
+    """What was logged in steps 1 to `steps`, up to any damage. TensorBoard's own reader is slow at checksums."""
+    data, start = path.read_bytes(), 0
+    with suppress(DecodeError):
+        while (end := start + _HEAD + int.from_bytes(data[start : start + 8], "little") + _TAIL) <= len(data):
+            if 0 < Event.FromString(data[start + _HEAD : end - _TAIL]).step <= steps:
+                yield data[start:end]
+            start = end
 
 
 class Board:
     def __init__(self, folder: Path, steps: int, settings: Mapping[str, Any]) -> None:
-        """Tells readers to drop what was logged after `steps`, since the run goes on from there."""
+        """Goes on from `steps` in a new file, which takes over the curves up to there and empties the old.
+
+        Adding a second file would leave readers with the abandoned steps and the first total_steps.
+        """
         self._action = f"write TensorBoard events in {folder}"
-        # Readers take the files in the order of their names, and clocks differ between machines.
-        earlier = [path.name.split(".")[3] for path in folder.glob("events.out.tfevents.*.trpo")]
-        stamp = max([int(time.time()), *(int(each) + 1 for each in earlier if each.isdigit())])
+        earlier = sorted(folder.glob("events.out.tfevents.[0-9]*.trpo"))
+        # A running TensorBoard moves on only to a later name, and clocks differ between machines.
+        stamp = max([int(time.time()), *(int(path.name.split(".")[3]) + 1 for path in earlier)])
+        path = folder / f"events.out.tfevents.{stamp}.trpo"
+        opening = [
+            _record(file_version="brain.Event:2"),
+            _record(session_log=SessionLog(status=SessionLog.START)),  # it then forgets the old file
+            _record(summary=Summary(value=[_layout(), *_table_row(settings)])),
+        ]
         with file_errors(self._action):
-            self._file = (folder / f"events.out.tfevents.{stamp}.trpo").open("wb")
-        self._records = RecordWriter(self._file)
-        self._write(file_version="brain.Event:2")
-        self._write(step=steps + 1 if steps else 0, session_log=SessionLog(status=SessionLog.START))
-        self._write(step=steps, summary=Summary(value=[_layout(), *_table_row(settings)]))
+            kept = _records_until(earlier[-1], steps) if earlier else ()
+            write_bytes(path, b"".join([*opening, *kept]))
+            for replaced in earlier:
+                os.truncate(replaced, 0)  # a running TensorBoard would wait for a deleted file for ever
+            self._file = path.open("ab")
 
     def scalars(self, step: int, metrics: Mapping[str, Any]) -> None:
-        numbers = {
-            name: value for name, value in metrics.items() if "/" in name and not isinstance(value, str)
-        }
-        self._write(
-            step=step, summary={"value": [{"tag": tag, "simple_value": x} for tag, x in numbers.items()]}
-        )
+        numbers = {name: value for name, value in metrics.items() if "/" in name and not isinstance(value, str)}
+        self._write(step=step, summary={"value": [{"tag": tag, "simple_value": x} for tag, x in numbers.items()]})
 
     def gif(self, step: int, data: bytes) -> None:
         width, height = (int.from_bytes(data[start : start + 2], "little") for start in (6, 8))
@@ -128,5 +176,5 @@ class Board:
 
     def _write(self, **fields: Any) -> None:
         with file_errors(self._action):
-            self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())
+            self._file.write(_record(**fields))
             self._file.flush()
