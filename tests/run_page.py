@@ -1,0 +1,44 @@
+"""`python -m tests.run_page PAGE`: runs a page's examples in order, in the working directory.
+
+A block whose first line is a comment with a file name is saved as that file. Other Python blocks share one
+namespace. Of the bash blocks, the lines that call a script are run, with training cut short.
+"""
+
+import multiprocessing
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import trpo.training  # noqa: F401 (imported once, for all the commands that fork from this process)
+from tests.support import ROOT
+
+SHORT = ["total_steps=64", "batch_steps=64", "eval.episodes=1", "eval.max_steps=20"]
+
+
+def run_script(script, *arguments):
+    sys.argv = [str(ROOT / script), *arguments]
+    if script.endswith("train.py") and not {"--help", "--cfg"} & set(arguments):
+        sys.argv += SHORT
+    runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+def run_page(page):
+    namespace = {}
+    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.M | re.S):
+        if file := re.match(r"# (\S+\.(?:py|yaml))\n", block):
+            Path(file[1]).parent.mkdir(parents=True, exist_ok=True)
+            Path(file[1]).write_text(block)
+        elif language == "python":
+            exec(compile(block, str(page), "exec"), namespace)
+        elif language == "bash":
+            for line in re.findall(r"^python (scripts/.*)", block.replace("\\\n", " "), re.M):
+                command = multiprocessing.get_context("fork").Process(target=run_script, args=shlex.split(line, comments=True))
+                command.start()
+                command.join()
+                assert command.exitcode == 0, line
+
+
+if __name__ == "__main__":
+    run_page(Path(sys.argv[1]))
