@@ -34,8 +34,7 @@ def median_seconds(unknowns: int, solves: int) -> dict[str, float]:
         np.testing.assert_allclose(solve(), solvers["scipy"](), atol=1e-10)
     # Interleaved, so that a busy spell on the machine slows all alike.
     samples = [
-        {name: timeit.timeit(solve, number=solves) / solves for name, solve in solvers.items()}
-        for _ in range(SAMPLES)
+        {name: timeit.timeit(solve, number=solves) / solves for name, solve in solvers.items()} for _ in range(SAMPLES)
     ]
     return {name: statistics.median(sample[name] for sample in samples) for name in solvers}
 

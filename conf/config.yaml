@@ -55,7 +55,7 @@ policy:
 
 critic:
   hidden: [64, 64]         # widths of the hidden layers
-  activation: tanh         # tanh, relu, silu or elu
+  activation: relu         # tanh, relu, silu or elu
   network: null            # module:Class of your own, in place of the two above
   kwargs: {}               # further arguments for that class
   lr: 1e-3                 # Adam's step size

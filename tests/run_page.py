@@ -34,7 +34,9 @@ def run_page(page):
             exec(compile(block, str(page), "exec"), namespace)
         elif language == "bash":
             for line in re.findall(r"^python (scripts/.*)", block.replace("\\\n", " "), re.M):
-                command = multiprocessing.get_context("fork").Process(target=run_script, args=shlex.split(line, comments=True))
+                command = multiprocessing.get_context("fork").Process(
+                    target=run_script, args=shlex.split(line, comments=True)
+                )
                 command.start()
                 command.join()
                 assert command.exitcode == 0, line

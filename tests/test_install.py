@@ -46,7 +46,9 @@ def test_the_installed_commands_learn_with_the_same_presets(origin, tmp_path):
 
     assert "trpo-evaluate run" in command("trpo-train", "env=CartPole", "run_dir=run")
     assert summary("run")["eval_return"] >= 475
-    presets = [{path.name: path.read_text() for path in Path(top, "conf").rglob("*.yaml")} for top in (ROOT, target / "trpo")]
+    presets = [
+        {path.name: path.read_text() for path in Path(top, "conf").rglob("*.yaml")} for top in (ROOT, target / "trpo")
+    ]
     assert presets[0] == presets[1]
     for name in ("trpo-evaluate", "trpo-export", "trpo-report"):
         assert f"usage: {name}" in command(name, "--help")

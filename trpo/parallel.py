@@ -36,9 +36,7 @@ class RankLost(TrpoError):
 
 class _Pickler(pickle.Pickler):
     # Tensors pickle ten times faster as arrays.
-    dispatch_table = copyreg.dispatch_table | {
-        torch.Tensor: lambda tensor: (torch.from_numpy, (tensor.numpy(),))
-    }
+    dispatch_table = copyreg.dispatch_table | {torch.Tensor: lambda tensor: (torch.from_numpy, (tensor.numpy(),))}
 
 
 def _encode(item: object) -> torch.Tensor:
@@ -102,11 +100,7 @@ class Team:
             for peer, work in pending:  # noqa: B007 (the handler names the peer)
                 work.wait()
         except RuntimeError:
-            cause = (
-                self._reported_failure()
-                or self.explain_death()
-                or f"Worker {peer} died or stopped answering."
-            )
+            cause = self._reported_failure() or self.explain_death() or f"Worker {peer} died or stopped answering."
             raise RankLost(cause) from None
 
     def _reported_failure(self) -> str | None:
@@ -134,9 +128,7 @@ def _describe(error: BaseException) -> str:
     if not isinstance(error, Exception):
         return "was stopped."
     return (
-        f"failed: {error}"
-        if isinstance(error, TrpoError)
-        else f"failed:\n{''.join(traceback.format_exception(error))}"
+        f"failed: {error}" if isinstance(error, TrpoError) else f"failed:\n{''.join(traceback.format_exception(error))}"
     )
 
 

@@ -71,9 +71,7 @@ class Workers:
         time.sleep(patience)
         for rank, process in enumerate(self._processes, 1):
             if code := process.poll():
-                how = (
-                    f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
-                )
+                how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
                 return f"Worker {rank} {how}."
         return None
 

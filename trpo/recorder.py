@@ -21,9 +21,7 @@ from trpo.storage.run_folder import BEST, CHECKPOINT, METRICS, POLICY, VIDEO, Ru
 
 
 class Recorder:
-    def __init__(
-        self, folder: RunFolder, job: Job, settings: dict[str, Any], progress: Progress, start: Update
-    ):
+    def __init__(self, folder: RunFolder, job: Job, settings: dict[str, Any], progress: Progress, start: Update):
         self._folder, self._job, self._settings, self._progress = folder, job, settings, progress
         self.latest = start
         self._saved: Update | None = None
@@ -119,9 +117,7 @@ class Recorder:
         try:
             with tempfile.TemporaryDirectory() as scratch:
                 gif = Path(scratch, "video.gif")
-                record(
-                    self.latest.policy, job.source, [path, gif], job.config.seed, job.config.eval.max_steps
-                )
+                record(self.latest.policy, job.source, [path, gif], job.config.seed, job.config.eval.max_steps)
                 self._board.gif(self.latest.metrics["step"], gif.read_bytes())
             self._progress.say(f"Video       {path}")
         except Exception as error:
@@ -141,9 +137,7 @@ class Recorder:
         if result.warning:
             self._warn(f"{result.warning} eval.max_steps sets the cap.")
         if result.mean >= self._best_return:
-            save_policy(
-                update.policy, self._folder.path / BEST, eval_return=result.mean, step=update.metrics["step"]
-            )
+            save_policy(update.policy, self._folder.path / BEST, eval_return=result.mean, step=update.metrics["step"])
             self._best_return = result.mean
         return result
 
@@ -154,9 +148,7 @@ class Recorder:
 
     def _write_summary(self, status: str, **more: Any) -> dict[str, Any]:
         metrics = self.latest.metrics
-        return self._folder.write_summary(
-            status, metrics["step"], metrics["seconds"], warnings=self._warnings, **more
-        )
+        return self._folder.write_summary(status, metrics["step"], metrics["seconds"], warnings=self._warnings, **more)
 
 
 def describe(error: BaseException) -> str:

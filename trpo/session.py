@@ -49,13 +49,9 @@ def join_team(config: Config, workers: Workers) -> Iterator[Team]:
     if under_torchrun():
         with torchrun_team() as team:
             if config.workers not in (1, team.size):
-                raise TrpoError(
-                    f"workers={config.workers}, but torchrun started {team.size} ranks. Leave it unset."
-                )
+                raise TrpoError(f"workers={config.workers}, but torchrun started {team.size} ranks. Leave it unset.")
             if team.size > config.num_envs:
-                raise TrpoError(
-                    f"torchrun started {team.size} ranks, which is more than num_envs={config.num_envs}."
-                )
+                raise TrpoError(f"torchrun started {team.size} ranks, which is more than num_envs={config.num_envs}.")
             yield team
     elif workers.size > 1:
         workers.wait_until_ready()
@@ -71,9 +67,7 @@ def send_job(team: Team, job: Job | None) -> None:
     if team.size == 1:
         return
     if job and job.source.is_ready_made:
-        raise TrpoError(
-            "An env that is already made cannot serve several workers. Pass a callable that makes it."
-        )
+        raise TrpoError("An env that is already made cannot serve several workers. Pass a callable that makes it.")
     try:
         message = pickle.dumps(CloudpickleWrapper(job))  # type: ignore[arg-type]
     except (pickle.PicklingError, TypeError) as error:

@@ -46,9 +46,7 @@ def iterate(task: Any = None, /, **settings: Any) -> Iterator[Update]:
     """Train as `train` does, but yield after each update, and neither write files nor evaluate."""
     config = load_config(task, settings)
     if config.run_dir is not None or config.eval.every is not None:
-        raise TrpoError(
-            "iterate writes no files and does not evaluate, so it takes neither run_dir nor eval.every."
-        )
+        raise TrpoError("iterate writes no files and does not evaluate, so it takes neither run_dir nor eval.every.")
     return _iterate(Job(config, EnvSource.find(config.env)))
 
 
@@ -70,9 +68,7 @@ def _iterate(job: Job) -> Iterator[Update]:
 def run(config: Config, workers: Workers) -> Run | None:
     source = EnvSource.find(config.env)
     if source.is_ready_made and config.eval.every:
-        raise TrpoError(
-            "eval.every needs envs apart from the training ones. Pass a callable that makes the env."
-        )
+        raise TrpoError("eval.every needs envs apart from the training ones. Pass a callable that makes the env.")
     with StopSignals() as signals, join_team(config, workers) as team:
         if team.rank:
             follow(team)
@@ -95,9 +91,7 @@ def _lead(job: Job, settings: dict[str, Any], team: Team, folder: RunFolder, sig
     job, summary = job._replace(state=checkpoint["learner"]), folder.summary()
     if job.state and job.state["steps"] >= config.total_steps and summary.get("status") == "finished":
         send_job(team, None)
-        progress.say(
-            f"{folder.path} is finished, at step {summary['steps']:,}. A larger total_steps extends it."
-        )
+        progress.say(f"{folder.path} is finished, at step {summary['steps']:,}. A larger total_steps extends it.")
         network = config.policy.network
         return Run(folder.path, load(folder.path, network if isinstance(network, type) else None), summary)
 

@@ -48,9 +48,7 @@ def paths() -> dict[str, Tensor]:
         "Momentum, lr 0.04": partial(optim.momentum, gradient, START, 0.04),
         "Nesterov, lr 0.04": partial(optim.nesterov, gradient, START, 0.04),
         "Natural gradient, lr 0.2": partial(optim.natural_gradient, *gaussian(), *data, lr=0.2),
-        "Stochastic natural gradient, lr 0.2": partial(
-            optim.stochastic_natural_gradient, *gaussian(), batches, lr=0.2
-        ),
+        "Stochastic natural gradient, lr 0.2": partial(optim.stochastic_natural_gradient, *gaussian(), batches, lr=0.2),
         "Natural gradient, max_kl 0.1": partial(optim.natural_gradient, *gaussian(), *data, max_kl=0.1),
         "Conjugate gradient": lambda steps, callback: optim.cg(
             hessian.mv, -gradient(START), len(START), lambda change: callback(START + change)

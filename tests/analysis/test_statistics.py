@@ -21,9 +21,7 @@ def test_interquartile_mean_ignores_outliers():
 
 
 @pytest.mark.parametrize("count", [5, 10, 300])
-@pytest.mark.parametrize(
-    ("ours", "theirs"), [(np.mean, np.mean), (interquartile_mean, scipy_interquartile_mean)]
-)
+@pytest.mark.parametrize(("ours", "theirs"), [(np.mean, np.mean), (interquartile_mean, scipy_interquartile_mean)])
 def test_interval_agrees_with_scipys(count, ours, theirs):
     values = np.random.default_rng(count).gamma(4, 100, size=count)
     expected = scipy.stats.bootstrap([values], theirs, method="percentile", rng=1).confidence_interval

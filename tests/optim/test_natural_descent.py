@@ -69,9 +69,7 @@ def test_own_loss_on_a_model_with_two_outputs():
     model = MeanAndSpread()
     result = natural_gradient(model, Normal, torch.zeros(4), loss=loss, lr=0.5, tol=1e-5)
     assert result.reason == "converged"
-    assert_close(
-        torch.stack([model.mean, model.log_std.exp()]), torch.tensor([[3.0], [2]]), atol=1e-4, rtol=0
-    )
+    assert_close(torch.stack([model.mean, model.log_std.exp()]), torch.tensor([[3.0], [2]]), atol=1e-4, rtol=0)
 
 
 def test_targets_that_would_broadcast_are_refused_and_the_model_is_kept(regression):

@@ -112,9 +112,7 @@ def score(
 def _env_of_run(policy_file: Path) -> EnvConfig:
     config = parse(EnvConfig, read_settings(policy_file.parent)["env"], "env.")
     if "<" in str(config.id) or str(config.id).startswith("__main__:"):
-        raise TrpoError(
-            f"The run's env was {config.id}, which cannot be imported. Name the env to evaluate on."
-        )
+        raise TrpoError(f"The run's env was {config.id}, which cannot be imported. Name the env to evaluate on.")
     return config
 
 

@@ -60,9 +60,7 @@ def _trial_inputs(policy: Policy) -> Arrays:
         readings = readings[:, leaf.size * (leaf.kind == "readings") :]
         inputs.append(values.astype(leaf.space.dtype).reshape(_CHECKED_ROWS, *leaf.shape))
     if policy.masked:
-        counts = np.concatenate(
-            [leaf.counts for leaf in policy.action_layout.leaves if leaf.kind == "choices"]
-        )
+        counts = np.concatenate([leaf.counts for leaf in policy.action_layout.leaves if leaf.kind == "choices"])
         legal = generator.random((_CHECKED_ROWS, counts.sum())) < 0.5
         np.put_along_axis(
             legal,

@@ -6,9 +6,7 @@ from trpo.cli.messages import plain_errors
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description="Write a policy as one ONNX file, and check it against the policy."
-    )
+    parser = argparse.ArgumentParser(description="Write a policy as one ONNX file, and check it against the policy.")
     parser.add_argument("policy", help="a run folder, or its policy.pt, best.pt or checkpoint.pt")
     parser.add_argument("--out", metavar="FILE", help="default: the policy's file, ending in .onnx")
     options = parser.parse_args()

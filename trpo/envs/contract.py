@@ -39,9 +39,7 @@ class Envs(ABC):
 
     time_limit: int | None = None
 
-    def __init__(
-        self, count: int, observation_space: Space, action_space: Space, info_keys: Sequence[str]
-    ) -> None:
+    def __init__(self, count: int, observation_space: Space, action_space: Space, info_keys: Sequence[str]) -> None:
         self.count = count
         self.first_number = 0
         """What messages call env 0: with several workers, the envs are numbered through."""

@@ -35,9 +35,7 @@ class Batch(NamedTuple):
     def chunks(self, most_rows: int) -> list["Batch"]:
         """Views of nearly equal size."""
         count = -(-self.rows // most_rows)
-        slices = [
-            slice(self.rows * index // count, self.rows * (index + 1) // count) for index in range(count)
-        ]
+        slices = [slice(self.rows * index // count, self.rows * (index + 1) // count) for index in range(count)]
         return [self.map(lambda tensor, rows=rows: tensor[rows]) for rows in slices]  # type: ignore[misc]
 
     @staticmethod
@@ -47,9 +45,7 @@ class Batch(NamedTuple):
         masks = None
         if widths := [part.masks.shape[1] for part in parts if part.masks is not None]:
             all_legal = torch.ones(widths[0], dtype=torch.bool)
-            masks = torch.cat(
-                [all_legal.expand(part.rows, -1) if part.masks is None else part.masks for part in parts]
-            )
+            masks = torch.cat([all_legal.expand(part.rows, -1) if part.masks is None else part.masks for part in parts])
         return Batch(
             [torch.cat(leaf) for leaf in zip(*(part.features for part in parts), strict=True)],
             masks,
@@ -77,26 +73,19 @@ def make_batch(
     lam: float,
 ) -> Batch:
     steps, envs = rollout.real.shape
-    features = encode(
-        encoder, [array.reshape((steps + 1) * envs, *array.shape[2:]) for array in rollout.observations]
-    )
+    features = encode(encoder, [array.reshape((steps + 1) * envs, *array.shape[2:]) for array in rollout.observations])
     values = value_of(features).reshape(steps + 1, envs)
 
     next_values, ended = values[1:].copy(), np.zeros((steps, envs), bool)
     for row, ending in rollout.endings:
         next_values[row, ending.env], ended[row, ending.env] = 0, True
     if cut_short := [(row, ending) for row, ending in rollout.endings if not ending.terminated]:
-        last = [
-            np.concatenate(leaf)
-            for leaf in zip(*(ending.observation for _, ending in cut_short), strict=True)
-        ]
+        last = [np.concatenate(leaf) for leaf in zip(*(ending.observation for _, ending in cut_short), strict=True)]
         places = [row for row, _ in cut_short], [ending.env for _, ending in cut_short]
         next_values[places] = value_of(encode(encoder, last))
     advantages = gae(rollout.rewards, values[:-1], next_values, ended, gamma, lam)
 
     masks = None if rollout.masks is None else torch.from_numpy(rollout.masks)
     by_step = [feature.unflatten(0, (steps + 1, envs)) for feature in features]
-    whole = Batch(
-        by_step, masks, rollout.samples, *map(torch.from_numpy, (advantages, advantages + values[:-1]))
-    )
+    whole = Batch(by_step, masks, rollout.samples, *map(torch.from_numpy, (advantages, advantages + values[:-1])))
     return whole.map(lambda tensor: real_rows(rollout, tensor))

@@ -33,10 +33,10 @@ class Health:
             self._lengths = _extremes(*self._lengths, metrics["episode/length"])
 
         found = {}
-        if self._rejected >= _PATIENCE or (is_last and self._rejected == self._updates):
+        if self._rejected >= _PATIENCE or (is_last and 1 < self._rejected == self._updates):
             why = _WHY_REJECTED[metrics["update/outcome"]]
             found["rejected"] = f"The last {self._rejected} policy steps were all rejected: {why}."
-        if self._updates == _PATIENCE or (is_last and self._updates < _PATIENCE):
+        if self._updates == _PATIENCE or (is_last and 1 < self._updates < _PATIENCE):
             if not self._lengths:
                 found["endless"] = (
                     f"No episode has ended in {self._updates} updates, so there is no return to show. "
@@ -49,9 +49,7 @@ class Health:
                     "The policy has nothing to learn from until it comes upon another."
                 )
             if self._unseen_keys:
-                found["info"] = (
-                    f"The env has not reported these env.info_keys: {', '.join(sorted(self._unseen_keys))}."
-                )
+                found["info"] = f"The env has not reported these env.info_keys: {', '.join(sorted(self._unseen_keys))}."
         new = [text for kind, text in found.items() if kind not in self._said]
         self._said.update(found)
         return new

@@ -45,6 +45,4 @@ def svi(
         return natural - prior - data_size / len(batch[0]) * sums
 
     first = prior if start is None else start
-    return descend(
-        lambda g, x, m, _: plain_step(g, x, m, next(rates), 0.0), gradient, first, batches, **options
-    )
+    return descend(lambda g, x, m, _: plain_step(g, x, m, next(rates), 0.0), gradient, first, batches, **options)

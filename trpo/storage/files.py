@@ -52,9 +52,7 @@ def load_contents(path: Path) -> dict[str, Any]:
         stream.seek(0)
         contents = torch.load(stream, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
-        raise TrpoError(
-            f"{path} holds pickled objects, which trpo never writes. It was not loaded."
-        ) from None
+        raise TrpoError(f"{path} holds pickled objects, which trpo never writes. It was not loaded.") from None
     except Exception:  # damage surfaces as many kinds of error
         raise TrpoError(f"{path} is damaged, or was not written by trpo.") from None
     if not isinstance(contents, dict) or contents.get("format") != "trpo" or "policy" not in contents:

@@ -27,9 +27,7 @@ class MetricsLog:
 
     def write(self, metrics: Mapping[str, Any]) -> None:
         # JSON has no NaN, and one in the env's info must not spoil the line.
-        finite = {
-            name: value for name, value in metrics.items() if isinstance(value, str) or math.isfinite(value)
-        }
+        finite = {name: value for name, value in metrics.items() if isinstance(value, str) or math.isfinite(value)}
         with file_errors(self._action):
             self._file.write(f"{json.dumps(finite)}\n".encode())
             self._file.flush()

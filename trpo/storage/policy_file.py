@@ -41,9 +41,7 @@ def _space_from_plain(plain: dict[str, Any]) -> Space:
             return spaces.Tuple(map(_space_from_plain, plain["spaces"]))
         case "MultiBinary":
             return spaces.MultiBinary(plain["n"])
-    arrays = {
-        name: plain[name].item() if kind == "Discrete" else plain[name].numpy() for name in _ARRAYS[kind]
-    }
+    arrays = {name: plain[name].item() if kind == "Discrete" else plain[name].numpy() for name in _ARRAYS[kind]}
     space: Space = getattr(spaces, kind)(**arrays, dtype=np.dtype(plain["dtype"]))
     return space
 
@@ -90,9 +88,7 @@ def load(path: str | os.PathLike[str], network: type | None = None) -> Policy:
         raise TrpoError(f"{file} is damaged, or was not written by trpo.") from None
     try:
         with isolated(0):
-            policy = Policy(
-                observation_space, action_space, replace(config, network=network or config.network)
-            )
+            policy = Policy(observation_space, action_space, replace(config, network=network or config.network))
     except TrpoError as error:
         raise TrpoError(
             f"{file} needs the network {config.network}. {error} In Python, use load(path, network=)."
@@ -108,9 +104,7 @@ def load_weights_into(policy: Policy, path: str) -> None:
     trained = load(file, policy.config.network if isinstance(policy.config.network, type) else None)
     trained.check_fits(policy.observation_layout, policy.action_layout)
     if trained.config.activation != policy.config.activation and policy.config.network is None:
-        raise TrpoError(
-            f"{file} was trained with policy.activation={trained.config.activation}. Set the same."
-        )
+        raise TrpoError(f"{file} was trained with policy.activation={trained.config.activation}. Set the same.")
     _set_weights(policy, trained.state_dict(), file)
     policy.actor.set_std(policy.config.std)
 
@@ -120,6 +114,4 @@ def _set_weights(policy: Policy, weights: dict[str, torch.Tensor], file: Path) -
         policy.load_state_dict(weights)
     except RuntimeError as error:
         detail = str(error).splitlines()[1].strip()
-        raise TrpoError(
-            f"The weights in {file} are for another policy.hidden or policy.network: {detail}"
-        ) from None
+        raise TrpoError(f"The weights in {file} are for another policy.hidden or policy.network: {detail}") from None

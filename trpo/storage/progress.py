@@ -1,5 +1,6 @@
 """What a run prints: a bar on a terminal, plain lines elsewhere, and the closing summary."""
 
+import os
 import shlex
 import sys
 import time
@@ -41,7 +42,11 @@ class Progress:
     def _print(self, text: str, file: Any) -> None:
         if self._bar is not None:
             self._bar.clear()
-        print(text, file=file, flush=True)
+        try:
+            print(text, file=file, flush=True)
+        except BrokenPipeError:  # the reader has gone, as `head` does; the run goes on
+            with open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), file.fileno())
 
     def start(self, steps: int, total_steps: int) -> None:
         self._total = total_steps

@@ -66,9 +66,7 @@ class RunFolder:
             self.path = Path(run_dir).expanduser() if run_dir else _new_folder(env_name)
             names = sorted(name for name in os.listdir(self.path) if not name.startswith("."))
             if names and not (self.path / _LOCK).exists() and not {CONFIG, CHECKPOINT} <= set(names):
-                raise TrpoError(
-                    f"{self.path} holds other files, such as {names[0]}. Choose an empty or new run_dir."
-                )
+                raise TrpoError(f"{self.path} holds other files, such as {names[0]}. Choose an empty or new run_dir.")
             self._lock = (self.path / _LOCK).open("a")
             try:
                 fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -91,9 +89,7 @@ class RunFolder:
         if not self.has_trained:
             return None
         if not (self.path / CHECKPOINT).exists():
-            raise TrpoError(
-                f"{self.path} holds a policy but no {CHECKPOINT} to resume from. Choose a new run_dir."
-            )
+            raise TrpoError(f"{self.path} holds a policy but no {CHECKPOINT} to resume from. Choose a new run_dir.")
         checkpoint = load_contents(self.path / CHECKPOINT)
         if not {"settings", "learner", "seconds"} <= checkpoint.keys():
             raise TrpoError(f"{self.path / CHECKPOINT} holds a policy, not a checkpoint.")
@@ -118,9 +114,7 @@ class RunFolder:
         with file_errors(f"tidy {self.path}"):
             for leftover in self.path.glob(f".*{PARTIAL}.*"):
                 leftover.unlink()
-        write_bytes(
-            self.path / CONFIG, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode()
-        )
+        write_bytes(self.path / CONFIG, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
 
     def write_summary(self, status: str, steps: int = 0, seconds: float = 0.0, **more: Any) -> dict[str, Any]:
         versions = {name: str(sys.modules[name].__version__) for name in _VERSIONED if name in sys.modules}
