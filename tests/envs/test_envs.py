@@ -39,7 +39,7 @@ def test_every_autoreset_mode_gives_the_same_transitions(vector, mode):
 @pytest.mark.parametrize("backend", ["gymnasium", "envpool"])
 def test_native_vector_envs_give_only_transitions_that_the_simulator_makes(backend):
     simulator = gym.make("CartPole-v1").unwrapped
-    rows = np.concatenate(transitions(open_envs("CartPole", 3, backend=backend, max_episode_steps=12)))
+    rows = np.concatenate(transitions(open_envs("CartPole", 10, backend=backend, max_episode_steps=12)))
     assert rows[:, -2].any()
     for row in rows:
         simulator.reset()
@@ -126,6 +126,6 @@ def test_own_envs_are_found_from_the_working_directory(name, monkeypatch):
     ("task", "shape"), [("Pendulum", (4, 3)), ("CartPole", (4, 4)), (Seek, (4, 2))], ids=["id", "vector id", "class"]
 )
 def test_wrappers_and_time_limit_reach_training_and_later_evaluation(task, shape):
-    run = train(task, env={"wrappers": [{"name": "FrameStackObservation", "stack_size": 4}], "max_episode_steps": 5})
+    run = train(task, num_envs=16, env={"wrappers": [{"name": "FrameStackObservation", "stack_size": 4}], "max_episode_steps": 5})
     assert run.policy.observation_space.shape == shape
     assert trpo.evaluate(run.dir, episodes=2).mean_length == 5

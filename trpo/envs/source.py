@@ -20,6 +20,8 @@ from trpo.envs.vector import Vector
 from trpo.errors import TrpoError, did_you_mean, missing_extra
 
 _EXTRAS = {"gymnasium.envs.mujoco": ("mujoco", "mujoco"), "gymnasium.envs.box2d": ("Box2D", "box2d")}
+_FEWEST_FOR_NUMPY = 9
+"""Fewer envs than this step faster one by one than in gymnasium's numpy vector env."""
 
 
 def _registered(name: str) -> EnvSpec | None:
@@ -154,7 +156,7 @@ class EnvSource:
         spec = self.origin
         # Other packages' vector entry points may preprocess observations, unlike their single envs.
         in_numpy = isinstance(spec, EnvSpec) and "gymnasium.envs.classic_control" in str(spec.vector_entry_point)
-        if not in_numpy or self.wrappers or count == 1:
+        if not in_numpy or self.wrappers or count < _FEWEST_FOR_NUMPY:
             return self.make_one()
         return self._call(partial(gymnasium.make_vec, spec, count), self._kwargs_with_limit())
 

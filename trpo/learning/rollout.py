@@ -43,7 +43,7 @@ def collect(policy: Policy, envs: Envs, steps: int) -> Rollout:
     rewards, real = np.empty((most_rows, envs.count)), np.ones((most_rows, envs.count), bool)
     masks, samples, endings = None, [], []
     current = [torch.from_numpy(array) for array in envs.observations]
-    noise = _noise_stream(policy, envs.count)
+    noise, inference_mode = _noise_stream(policy, envs.count), torch.inference_mode()
 
     row = taken = 0
     while True:
@@ -57,7 +57,7 @@ def collect(policy: Policy, envs: Envs, steps: int) -> Rollout:
                 masks = np.ones((most_rows, *envs.masks.shape), bool)
             masks[row], mask = envs.masks, torch.from_numpy(envs.masks)
         # Only the policy runs in inference mode: an env may use autograd itself.
-        with torch.inference_mode():
+        with inference_mode:
             sample, actions = policy.forward(current, mask, next(noise))
         rewards[row], ended, idle = envs.step([action.numpy() for action in actions])
         samples.append(sample)

@@ -101,7 +101,8 @@ class RunFolder:
             lines = "".join(f"\n  {name}: {before[name]!r} before, {now[name]!r} now" for name in changed)
             raise TrpoError(
                 f"{self.path} holds a run with other settings:{lines}\n"
-                f"Repeat its settings to resume it, or choose a new run_dir. init_from={self.path} starts from its policy."
+                "Repeat its settings to resume it, or choose a new run_dir. "
+                f"init_from={self.path} starts a new run from its policy."
             )
         return checkpoint
 
