@@ -15,6 +15,7 @@ batch_steps: 2048        # env steps per update, over all envs and workers
 num_envs: 8              # envs stepped side by side, over all workers
 gamma: 0.99              # discount
 gae_lambda: 0.95         # 0 trusts the critic, 1 trusts the rewards
+normaliser_steps: null   # the observation normaliser stops adapting after this many; null never stops
 workers: 1               # processes, each stepping its share of the envs
 threads: 1               # torch threads per worker; more only helps wide networks and CNNs
 device: cpu              # where updates run: cpu, cuda or cuda:N

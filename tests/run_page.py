@@ -4,24 +4,20 @@ A block whose first line is a comment with a file name is saved as that file. Ot
 namespace. Of the bash blocks, the lines that call a script are run, with training cut short.
 """
 
-import multiprocessing
 import re
-import runpy
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
-import trpo.training  # noqa: F401 (imported once, for all the commands that fork from this process)
 from tests.support import ROOT
 
 SHORT = ["total_steps=64", "batch_steps=64", "eval.episodes=1", "eval.max_steps=20"]
 
 
 def run_script(script, *arguments):
-    sys.argv = [str(ROOT / script), *arguments]
-    if script.endswith("train.py") and not {"--help", "--cfg"} & set(arguments):
-        sys.argv += SHORT
-    runpy.run_path(sys.argv[0], run_name="__main__")
+    trains = script.endswith("train.py") and not {"--help", "--cfg"} & set(arguments)
+    subprocess.run([sys.executable, ROOT / script, *arguments, *(SHORT if trains else [])], check=True)
 
 
 def run_page(page):
@@ -34,12 +30,7 @@ def run_page(page):
             exec(compile(block, str(page), "exec"), namespace)
         elif language == "bash":
             for line in re.findall(r"^python (scripts/.*)", block.replace("\\\n", " "), re.M):
-                command = multiprocessing.get_context("fork").Process(
-                    target=run_script, args=shlex.split(line, comments=True)
-                )
-                command.start()
-                command.join()
-                assert command.exitcode == 0, line
+                run_script(*shlex.split(line, comments=True))
 
 
 if __name__ == "__main__":

@@ -14,8 +14,8 @@ LAYERS = [
     {"storage"},
     {"learning"},
     {"optim", "envs", "models"},
-    {"parallel", "processes", "presets", "signals", "seeding", "spaces"},
-    {"config"},
+    {"parallel", "processes", "presets", "seeding", "spaces"},
+    {"config", "signals"},
     {"names"},
     {"errors"},
 ]

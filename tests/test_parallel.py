@@ -1,9 +1,12 @@
 import os
 import signal
 import socket
+import sys
+import time
 from functools import partial
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -12,6 +15,7 @@ import trpo
 from tests.support import finish, is_running, last_update, metrics, same_weights, start, summary, train, wait_for
 from tests.toys import Faulty, Gated, Seek
 from trpo import TrpoError
+from trpo.models import distributions
 from trpo.optim import get_params
 
 COMMAND = ["run_dir=run", "batch_steps=128", "num_envs=4", "eval.episodes=2", "checkpoint_seconds=0"]
@@ -28,17 +32,15 @@ def faulty(fault, at=100):
 @pytest.mark.parametrize(("workers", "num_envs"), [(2, 3), (3, 4)])
 def test_a_step_on_several_ranks_equals_the_step_on_one_with_the_same_data(monkeypatch, workers, num_envs):
     class Repeatable(Seek):
-        """Ignores the action, so the data depends on the seeds alone once the noise is the same too."""
+        """Gives every env the same noise, in whichever process makes it, so the data depends on the seeds alone."""
 
         def __init__(self):
             super().__init__()
-            from trpo.models.distributions import Gaussian
+            distributions.Gaussian.noise = lambda self, steps, envs: (
+                torch.arange(steps).sin().view(-1, 1, 1).expand(-1, envs, 1)
+            )
 
-            Gaussian.noise = lambda self, steps, envs: torch.arange(steps).sin().view(-1, 1, 1).expand(-1, envs, 1)
-
-    from trpo.models.distributions import Gaussian
-
-    monkeypatch.setattr(Gaussian, "noise", Gaussian.noise)
+    monkeypatch.setattr(distributions.Gaussian, "noise", distributions.Gaussian.noise)
     settings = {"num_envs": num_envs, "total_steps": 240, "batch_steps": 240, "algo": {"cg_iters": 3}}
     alone, shared = (
         last_update(Repeatable, workers=count, critic={"minibatch": 240}, **settings) for count in (1, workers)
@@ -117,4 +119,19 @@ def test_a_dead_torchrun_node_ends_the_other():
     assert "Error: Worker 1 died" in output
     assert summary("run")["steps"] == 384
     assert np.isfinite(trpo.load("run").act([0, 0.1])).all()
+    assert not any(map(is_running, pids()))
+
+
+def test_workers_know_ids_registered_at_run_time_and_a_fork_does_not_hide_a_death(monkeypatch):
+    def make():
+        if sys.argv[0].endswith("worker.py") and not os.fork():
+            Path(f"{os.getpid()}.pid").touch()
+            time.sleep(600)
+        return gym.make("Doomed-v0", disable_env_checker=True)
+
+    spec = gym.envs.registration.EnvSpec("Doomed-v0", Faulty, kwargs={"fault": "die", "in_worker": True})
+    monkeypatch.setitem(gym.registry, "Doomed-v0", spec)
+    with pytest.raises(TrpoError, match="Worker 1 was killed by SIGKILL"):
+        last_update(make, workers=2)
+    assert pids()
     assert not any(map(is_running, pids()))

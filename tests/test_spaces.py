@@ -54,7 +54,7 @@ def test_every_space_trains_and_survives_saving(observations, actions):
     assert same_weights(loaded, run.policy)
     assert run.summary["warnings"] == []
     for deterministic in (True, False):
-        assert actions.contains(loaded.act(observations.sample(), deterministic))
+        assert actions.contains(loaded.act(observations.sample(), deterministic=deterministic))
 
 
 @pytest.mark.parametrize(

@@ -144,6 +144,7 @@ class Config:
     num_envs: Annotated[int, COUNT]
     gamma: Annotated[float, UNIT]
     gae_lambda: Annotated[float, UNIT]
+    normaliser_steps: Annotated[int | None, _or_null(COUNT)]
     workers: Annotated[int, COUNT]
     threads: Annotated[int, COUNT]
     device: Annotated[str, DEVICE]
@@ -177,6 +178,9 @@ def setting_names(group: type = Config, prefix: str = "") -> list[str]:
 
 def unknown_setting(name: str) -> TrpoError:
     known = setting_names()
+    if name in known:
+        group, _, inner = name.partition(".")
+        return TrpoError(f'In Python, write {name} as {group}={{"{inner}": ...}}.')
     same_ending = [other for other in known if other.endswith(f".{name}")]
     hint = f" Did you mean {' or '.join(same_ending)}?" if same_ending else did_you_mean(name, known)
     return TrpoError(f"There is no setting {name}.{hint}")
@@ -203,20 +207,34 @@ def parse(group: type[Group], settings: Any, prefix: str = "") -> Group:
 
 
 def to_plain(value: Any) -> Any:
-    """Settings as data that YAML can hold. Classes, functions and other objects appear by name."""
+    """Settings as data that YAML can hold. Classes and functions appear by name, other objects as <...>."""
     if value is None or type(value) in (bool, int, float, str):
         return value
-    if is_dataclass(value) and not isinstance(value, type):
-        return {field.name: to_plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, Config | EnvConfig | AlgoConfig | NetworkConfig | EvalConfig):
+        plain = {field.name: to_plain(getattr(value, field.name)) for field in fields(value)}
+        if isinstance(value, EnvConfig | NetworkConfig):  # read back, a function's name would be passed on as text
+            plain["kwargs"] |= {key: f"<{name_of(item)}>" for key, item in value.kwargs.items() if callable(item)}
+        return plain
     if isinstance(value, Mapping):
         return {to_plain(key): to_plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [to_plain(item) for item in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if isinstance(value, Real) and hasattr(value, "item"):
+        return value.item()
     if hasattr(value, "tolist") and not isinstance(value, type):
-        return to_plain(value.tolist())
+        return f"<array {value.tolist()!s:.1000}>"
     return name_of(value)
+
+
+def python_objects(value: Any) -> list[str]:
+    """What `to_plain` left in place of objects that cannot be had again by name."""
+    if isinstance(value, dict | list):
+        return [
+            name for item in (value.values() if isinstance(value, dict) else value) for name in python_objects(item)
+        ]
+    return [value] if isinstance(value, str) and re.fullmatch(r"<.*>|__main__:.*|\S*:\S*<.*", value, re.S) else []
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

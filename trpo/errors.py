@@ -11,6 +11,10 @@ class TrpoError(Exception):
     """A problem with the settings, the env or a file. The message names the cause."""
 
 
+def describe(error: BaseException) -> str:
+    return str(error) if isinstance(error, TrpoError) else f"{type(error).__name__}: {error}"
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence to end a message with, or nothing when no known name is close."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}

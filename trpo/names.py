@@ -48,10 +48,16 @@ def find(name: str) -> Any:
 def name_of(thing: Any) -> str:
     """The name by which `find` finds a class or function. Anything else gets one that it does not find."""
     if isinstance(thing, partial):
-        return f"<partial {name_of(thing.func)}>"
+        arguments = [*map(_brief, thing.args), *(f"{key}={_brief(value)}" for key, value in thing.keywords.items())]
+        return f"<{name_of(thing.func)}({', '.join(arguments)})>"
     if hasattr(thing, "__qualname__"):
         return f"{thing.__module__}:{thing.__qualname__}"
     return f"<{name_of(type(thing))} object>"
+
+
+def _brief(value: Any) -> str:
+    """The same in every process, which a repr with an address in it is not."""
+    return name_of(value) if callable(value) or " at 0x" in repr(value) else f"{value!r:.200}"
 
 
 def call_with(setting: str, function: Callable[..., Any], *args: Any, kwargs: Mapping[str, Any]) -> Any:
@@ -59,7 +65,15 @@ def call_with(setting: str, function: Callable[..., Any], *args: Any, kwargs: Ma
     try:
         return function(*args, **kwargs)
     except TypeError as error:
+        cause = str(error).partition(" was raised")[0]
         for key in kwargs:
             if f"unexpected keyword argument '{key}'" in str(error):
-                raise TrpoError(f"{setting} has {key}, but {str(error).partition(' was raised')[0]}") from None
+                raise TrpoError(f"{setting} has {key}, but {cause}") from None
+        if "required" in cause and _is_refused_call(error):
+            raise TrpoError(f"{setting} lacks an argument: {cause}") from None
         raise
+
+
+def _is_refused_call(error: TypeError) -> bool:
+    """True if the function never began to run, so the fault is not inside it."""
+    return error.__traceback__ is not None and error.__traceback__.tb_next is None

@@ -8,6 +8,7 @@ import io
 import itertools
 import os
 import pickle
+import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -91,17 +92,27 @@ class Team:
         return [item if rank == self.rank else pickle.loads(inbox[rank].numpy().data) for rank in senders]
 
     def _swap(self, message: torch.Tensor, to: Sequence[int], inbox: dict[int, torch.Tensor]) -> None:
-        peer, pending = None, []
-        try:
-            for peer, buffer in inbox.items():
-                pending.append((peer, self._group.recv([buffer], peer, 0)))
-            for peer in to:
-                pending.append((peer, self._group.send([message], peer, 0)))
-            for peer, work in pending:  # noqa: B007 (the handler names the peer)
-                work.wait()
-        except RuntimeError:
-            cause = self._reported_failure() or self.explain_death() or f"Worker {peer} died or stopped answering."
-            raise RankLost(cause) from None
+        group, lost = self._group, []
+
+        def transfer() -> None:
+            peer, pending = None, []
+            try:
+                for peer, buffer in inbox.items():
+                    pending.append((peer, group.recv([buffer], peer, 0)))
+                for peer in to:
+                    pending.append((peer, group.send([message], peer, 0)))
+                for peer, work in pending:  # noqa: B007 (the handler names the peer)
+                    work.wait()
+            except RuntimeError:
+                lost.append(peer)
+
+        if to or inbox:
+            # Python handles no signal while gloo waits, so Ctrl-C would have to wait for the slowest rank.
+            waiter = threading.Thread(target=transfer, daemon=True)
+            waiter.start()
+            waiter.join()
+        if lost:
+            raise RankLost(self._reported_failure() or self.explain_death() or f"Worker {lost[0]} died or fell silent.")
 
     def _reported_failure(self) -> str | None:
         with suppress(RuntimeError):  # the store may have gone with the rank
@@ -119,12 +130,12 @@ class Team:
                 self._store.set(f"done {self.rank}", "")
                 self._store.wait([f"done {rank}" for rank in range(self.size)], _FAREWELL_PATIENCE)
             elif not isinstance(error, RankLost):
-                self._store.compare_set("failure", "", f"Worker {self.rank} {_describe(error)}")
+                self._store.compare_set("failure", "", f"Worker {self.rank} {_how_it_ended(error)}")
         self._group.abort()
         self._group = None
 
 
-def _describe(error: BaseException) -> str:
+def _how_it_ended(error: BaseException) -> str:
     if not isinstance(error, Exception):
         return "was stopped."
     return (

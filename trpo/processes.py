@@ -18,6 +18,7 @@ from typing import Self
 
 from trpo.config import Config
 from trpo.errors import TrpoError, file_errors
+from trpo.signals import die_of
 
 _GRACE_SECONDS = 2.0
 """What a worker gets to close its envs in."""
@@ -25,6 +26,13 @@ _GRACE_SECONDS = 2.0
 
 def under_torchrun() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
+
+
+def _clear_up_after(worker: "subprocess.Popen[bytes]") -> None:
+    """End the processes that its envs started. Forked ones hold its sockets open, which would hide its death."""
+    worker.wait()
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(worker.pid, signal.SIGKILL)
 
 
 class Workers:
@@ -57,6 +65,7 @@ class Workers:
                 self._processes.append(
                     subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, start_new_session=True)
                 )
+                threading.Thread(target=_clear_up_after, args=(self._processes[-1],), daemon=True).start()
         return self
 
     def wait_until_ready(self) -> None:
@@ -83,9 +92,8 @@ class Workers:
         for process in self._processes:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(max(deadline - time.monotonic(), 0))
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)  # with any process that its envs started
-            process.wait()
+            process.kill()
+            _clear_up_after(process)
         if self._processes:
             shutil.rmtree(os.path.dirname(self.store_path), ignore_errors=True)
 
@@ -101,5 +109,7 @@ def end_with_parent(store_path: str) -> None:
         os.killpg(0, signal.SIGKILL)
 
     signal.signal(signal.SIGINT, lambda *_: sys.exit(0))
-    signal.signal(signal.SIGTERM, lambda *_: None)  # a scheduler sends it to every process; rank 0 answers it
+    # A scheduler sends SIGTERM to every process, and rank 0 answers it.
+    worker = os.getpid()
+    signal.signal(signal.SIGTERM, lambda number, _: None if os.getpid() == worker else die_of(number))
     threading.Thread(target=watch, daemon=True).start()

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from trpo.analysis.evaluation import Evaluation, score
 from trpo.analysis.video import record
-from trpo.errors import TrpoError
+from trpo.errors import TrpoError, describe
 from trpo.seeding import Stream
 from trpo.session import Job, Update
 from trpo.storage.board import SCORE, Board
@@ -27,10 +27,12 @@ class Recorder:
         self._saved: Update | None = None
         self._warnings: list[str] = []
         best = folder.path / BEST
-        self._best_return = load_contents(best).get("eval_return", -math.inf) if best.exists() else -math.inf
+        self._best_return = (
+            load_contents(best).get("eval_return", -math.inf) if start.metrics["step"] and best.exists() else -math.inf
+        )
 
     def __enter__(self) -> Self:
-        steps, path = self.latest.metrics["step"], self._folder.path
+        steps, path, shown = self.latest.metrics["step"], self._folder.path, self._folder.shown
         with ExitStack() as stack:
             self._write_summary("running")
             self._folder.write_settings(self._settings)
@@ -39,13 +41,16 @@ class Recorder:
             stack.callback(self._progress.close)
             self._open_files = stack.pop_all()
         self._saved_at = time.monotonic()
-        self._progress.say(f"Resuming {path} at step {steps:,}" if steps else f"Training in {path}")
+        self._progress.say(f"Resuming {shown} at step {steps:,}" if steps else f"Training in {shown}")
         self._progress.start(steps, self._job.config.total_steps)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        with suppress(*[TrpoError] * (error is not None)):  # a full disk must not hide the first error
+        try:
             self._open_files.close()
+        except TrpoError:
+            if error is None:  # else a full disk would hide the first error
+                raise
 
     def evaluate_if_due(self, update: Update) -> None:
         config = self._job.config.eval
@@ -94,7 +99,7 @@ class Recorder:
                 "eval_episodes": len(result.returns),
             }
         summary = self._write_summary("finished", **scores)
-        self._progress.finished(self._folder.path, summary, None if result is None else str(result))
+        self._progress.finished(self._folder.shown, summary, None if result is None else str(result))
         return summary
 
     def end_early(self, error: BaseException) -> None:
@@ -108,7 +113,7 @@ class Recorder:
             else:
                 self._write_summary("stopped")
         if self._saved is not None:
-            steps, path = self._saved.metrics["step"], self._folder.path
+            steps, path = self._saved.metrics["step"], self._folder.shown
             self._progress.say(f"Saved at step {steps:,}. To resume, repeat the command with run_dir={path}")
 
     def record_video(self) -> None:
@@ -119,7 +124,7 @@ class Recorder:
                 gif = Path(scratch, "video.gif")
                 record(self.latest.policy, job.source, [path, gif], job.config.seed, job.config.eval.max_steps)
                 self._board.gif(self.latest.metrics["step"], gif.read_bytes())
-            self._progress.say(f"Video       {path}")
+            self._progress.say(f"Video       {self._folder.shown / VIDEO}")
         except Exception as error:
             self._progress.warn(f"The run is finished, but has no video. {describe(error)}")
 
@@ -149,7 +154,3 @@ class Recorder:
     def _write_summary(self, status: str, **more: Any) -> dict[str, Any]:
         metrics = self.latest.metrics
         return self._folder.write_summary(status, metrics["step"], metrics["seconds"], warnings=self._warnings, **more)
-
-
-def describe(error: BaseException) -> str:
-    return str(error) if isinstance(error, TrpoError) else f"{type(error).__name__}: {error}"

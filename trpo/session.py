@@ -4,10 +4,11 @@ import copy
 import pickle
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import gymnasium
 from gymnasium.vector.utils import CloudpickleWrapper
 
 from trpo.config import Config
@@ -62,6 +63,18 @@ def join_team(config: Config, workers: Workers) -> Iterator[Team]:
         yield Team()
 
 
+def _pickled(item: Any) -> bytes:
+    """Also lambdas, and classes defined in a script or a notebook."""
+    return pickle.dumps(CloudpickleWrapper(item))
+
+
+def _registered_specs() -> Iterator[bytes]:
+    """Env specs for the workers, since a factory may call gymnasium.make with an id registered at run time."""
+    for spec in gymnasium.registry.values():
+        with suppress(pickle.PicklingError, TypeError):
+            yield _pickled(spec)
+
+
 def send_job(team: Team, job: Job | None) -> None:
     """From rank 0 to the ranks that `follow`. None means that there is nothing to do."""
     if team.size == 1:
@@ -69,7 +82,7 @@ def send_job(team: Team, job: Job | None) -> None:
     if job and job.source.is_ready_made:
         raise TrpoError("An env that is already made cannot serve several workers. Pass a callable that makes it.")
     try:
-        message = pickle.dumps(CloudpickleWrapper(job))  # type: ignore[arg-type]
+        message = _pickled((job, list(_registered_specs())))
     except (pickle.PicklingError, TypeError) as error:
         raise TrpoError(f"The env and the settings cannot be sent to the workers: {error}") from None
     team.broadcast(message)
@@ -79,7 +92,11 @@ def follow(team: Team) -> None:
     """All that a rank other than 0 does."""
     message = team.broadcast(b"")
     with working_directory_importable():
-        job = pickle.loads(message).fn
+        job, specs = pickle.loads(message).fn
+        for pickled in specs:
+            with suppress(ImportError):  # of a module that this machine lacks, and that the job may not need
+                spec = pickle.loads(pickled).fn
+                gymnasium.registry.setdefault(spec.id, spec)
     if job:
         with start_learner(job, team) as learner:
             while not learner.finished:

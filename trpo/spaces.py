@@ -76,7 +76,7 @@ class Leaf:
         try:
             array = np.asarray(self.pick(value) if self.path else value)
         except ValueError:
-            raise Misfit(f"a ragged {self.name}") from None
+            raise Misfit(f"{self.name} = {value!r:.120}, which is not one array") from None
         kind = array.dtype.kind
         if kind not in "fiub":
             raise Misfit(f"{self.name} = {value!r:.80}, which is not numeric")
@@ -84,6 +84,13 @@ class Leaf:
             raise Misfit(f"{self.name} of shape {array.shape}, where its space has {batch + self.shape}")
         if self._whole and kind == "f" and not (array % 1 == 0).all():
             raise Misfit(f"NaN or fractions in {self.name}, where its space has whole numbers")
+        if (
+            self.kind == "image"
+            and self._whole
+            and array.dtype != self.dtype
+            and (array.astype(self.dtype) != array).any()
+        ):
+            raise Misfit(f"values in {self.name} that {self.dtype} cannot hold")
         return array
 
     def first_fault(self, batch: np.ndarray) -> tuple[int, str] | None:
@@ -135,7 +142,11 @@ class Layout:
             raise TrpoError(f"The {role} space {space} is empty.")
         self._nested = _children(space) is not None
         self._choices = [leaf for leaf in self.leaves if leaf.kind == "choices"]
-        self.mask_width = sum(int(leaf.counts.sum()) for leaf in self._choices)
+        self.counts = np.array([count for leaf in self._choices for count in leaf.counts], np.int64)
+        """The number of values of each choice, over all leaves."""
+        self.mask_width = int(self.counts.sum())
+        self.offsets = self.counts.cumsum() - self.counts
+        """Where each choice begins in a mask or a one-hot block."""
 
     def empty(self, *batch: int) -> Arrays:
         return [np.empty(batch + leaf.shape, leaf.dtype) for leaf in self.leaves]
@@ -180,8 +191,7 @@ class Layout:
 
     def first_dead_end(self, masks: np.ndarray) -> int | None:
         """The first row of a batch of masks that leaves some choice without a legal value."""
-        counts = np.concatenate([leaf.counts for leaf in self._choices])
-        open_choices = np.logical_or.reduceat(masks, counts.cumsum() - counts, axis=1)
+        open_choices = np.logical_or.reduceat(masks, self.offsets, axis=1)
         return None if open_choices.all() else int(open_choices.all(axis=1).argmin())
 
 

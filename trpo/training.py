@@ -9,12 +9,12 @@ from typing import Any
 
 from trpo.config import Config, to_plain
 from trpo.envs.source import EnvSource
-from trpo.errors import TrpoError
+from trpo.errors import TrpoError, describe
 from trpo.models.policy import Policy
 from trpo.parallel import Team
 from trpo.presets import load_config
 from trpo.processes import Workers
-from trpo.recorder import Recorder, describe
+from trpo.recorder import Recorder
 from trpo.session import Job, Stopwatch, Update, follow, join_team, send_job, start_learner, updates
 from trpo.signals import StopSignals
 from trpo.storage.policy_file import load
@@ -28,6 +28,9 @@ class Run:
     policy: Policy
     summary: dict[str, Any]
     """As in summary.json."""
+
+    def __fspath__(self) -> str:
+        return str(self.dir)
 
 
 def train(task: Any = None, /, **settings: Any) -> Run | None:
@@ -74,7 +77,7 @@ def run(config: Config, workers: Workers) -> Run | None:
             follow(team)
             return None
         with RunFolder(config.run_dir, source.name) as folder:
-            settings = to_plain(config) | {"run_dir": str(folder.path), "workers": team.size}
+            settings = to_plain(config) | {"run_dir": str(folder.shown), "workers": team.size}
             settings["env"]["id"] = source.name
             try:
                 return _lead(Job(config, source), settings, team, folder, signals)
@@ -91,9 +94,8 @@ def _lead(job: Job, settings: dict[str, Any], team: Team, folder: RunFolder, sig
     job, summary = job._replace(state=checkpoint["learner"]), folder.summary()
     if job.state and job.state["steps"] >= config.total_steps and summary.get("status") == "finished":
         send_job(team, None)
-        progress.say(f"{folder.path} is finished, at step {summary['steps']:,}. A larger total_steps extends it.")
-        network = config.policy.network
-        return Run(folder.path, load(folder.path, network if isinstance(network, type) else None), summary)
+        progress.say(f"{folder.shown} is finished, at step {summary['steps']:,}. A larger total_steps extends it.")
+        return Run(folder.path, load(folder.path, config.policy.network, config.policy.kwargs), summary)
 
     send_job(team, job)
     with ExitStack() as training:
@@ -103,10 +105,12 @@ def _lead(job: Job, settings: dict[str, Any], team: Team, folder: RunFolder, sig
             try:
                 stopwatch = Stopwatch(checkpoint["seconds"])
                 for update in updates(learner, stopwatch):
-                    with stopwatch.paused():
-                        recorder.evaluate_if_due(update)
-                    with signals.held():
-                        recorder.add(update)
+                    try:
+                        with stopwatch.paused():
+                            recorder.evaluate_if_due(update)
+                    finally:  # an evaluation that fails or is stopped does not cost the update
+                        with signals.held():
+                            recorder.add(update)
                 with signals.held():
                     recorder.save()
                 team.part()

@@ -84,3 +84,9 @@ def test_a_video_that_cannot_be_made_does_not_cost_the_run(monkeypatch, capsys):
         run = train(task, eval={"video": True, "episodes": 1})
         assert run.summary["status"] == "finished"
         assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kwargs", [{"pay": float}, {"length": np.array([3])}], ids=["function", "array"])
+def test_an_env_that_config_yaml_cannot_hold_is_not_guessed(kwargs):
+    with pytest.raises(TrpoError, match="Name the env to evaluate on"):
+        trpo.evaluate(train(Counter, env={"kwargs": kwargs}))

@@ -126,6 +126,35 @@ def test_own_envs_are_found_from_the_working_directory(name, monkeypatch):
     ("task", "shape"), [("Pendulum", (4, 3)), ("CartPole", (4, 4)), (Seek, (4, 2))], ids=["id", "vector id", "class"]
 )
 def test_wrappers_and_time_limit_reach_training_and_later_evaluation(task, shape):
-    run = train(task, num_envs=16, env={"wrappers": [{"name": "FrameStackObservation", "stack_size": 4}], "max_episode_steps": 5})
+    run = train(
+        task,
+        num_envs=16,
+        env={"wrappers": [{"name": "FrameStackObservation", "stack_size": 4}], "max_episode_steps": 5},
+    )
     assert run.policy.observation_space.shape == shape
     assert trpo.evaluate(run.dir, episodes=2).mean_length == 5
+
+
+def test_the_time_limit_of_a_factorys_env_is_replaced():
+    run = train(lambda: gym.make("Pendulum-v1"), env={"max_episode_steps": 230})
+    assert run.summary["eval_length"] == 230
+
+
+@pytest.mark.parametrize("wrapper", ["NormalizeReward", "NormalizeObservation"])
+def test_wrappers_that_would_falsify_scores_or_policies_are_refused(wrapper):
+    with pytest.raises(TrpoError, match=f"Remove the {wrapper} wrapper"):
+        last_update("Pendulum", env={"wrappers": [wrapper]})
+
+
+def test_a_step_that_breaks_the_protocol_is_named():
+    class Old(Seek):
+        def step(self, action):
+            return self.show(), 0.0, False, {}
+
+    with pytest.raises(TrpoError, match=r"Env 0 returned .* from step\(\), not \(observation, reward, terminated"):
+        last_update(Old)
+
+
+def test_mujoco_leaves_no_log_and_no_noise(capfd):
+    last_update("HalfCheetah", total_steps=128)
+    assert (capfd.readouterr(), list(Path().iterdir())) == (("", ""), [])

@@ -176,11 +176,13 @@ def global_state():
     return random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist(), torch.get_num_threads()
 
 
-def test_a_seed_decides_the_run_and_the_callers_state_is_left_alone():
+def test_a_seed_decides_the_run_and_the_callers_state_is_left_alone(request):
+    torch.set_num_threads(2)
+    request.addfinalizer(partial(torch.set_num_threads, 1))
     before, policies = global_state(), []
     for seed in (0, 0, 1):
         with torch.no_grad():
-            for update in trpo.iterate(UsesGlobalGenerators, seed=seed, threads=2, **SMALL):
+            for update in trpo.iterate(UsesGlobalGenerators, seed=seed, **SMALL):
                 assert global_state() == before
                 assert not torch.is_grad_enabled()
                 policy = update.policy
@@ -210,3 +212,30 @@ def test_iterate_writes_nothing_and_its_policies_are_snapshots(tmp_path):
     first, *_, last = trpo.iterate(Seek, **SMALL)
     assert not same_weights(first.policy, last.policy)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_env_that_mentions_success_only_when_there_is_one():
+    class Modest(Counter):
+        def step(self, action):
+            *result, info = super().step(action)
+            return *result, info if info.get("is_success") else {}
+
+    assert last_update(Modest, total_steps=48, batch_steps=48).metrics["episode/success"] == 0.5
+
+
+def test_the_normaliser_can_be_frozen():
+    last = last_update(Seek, normaliser_steps=200)
+    assert (last.policy.encoder.normaliser.rows, last.metrics["update/normaliser_kl"]) == (256, 0)
+
+
+def test_a_network_with_attention_trains():
+    class Attentive(torch.nn.Module):
+        def __init__(self, shapes, outputs):
+            super().__init__()
+            self.embed, self.head = torch.nn.Linear(1, 8), torch.nn.Linear(8, outputs)
+            self.attend = torch.nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
+
+        def forward(self, x):
+            return self.head(self.attend(self.embed(x[..., None])).mean(1))
+
+    assert last_update(Seek, total_steps=128, policy={"network": Attentive}).metrics["update/accepted"]

@@ -1,12 +1,15 @@
 import errno
+import multiprocessing
 import os
 import resource
 import signal
 import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -124,7 +127,7 @@ def test_a_run_that_failed_at_once_can_be_corrected_in_place():
 
 def test_runs_started_in_one_second_get_a_folder_each():
     with RunFolder(None, "ALE/Pong-v5") as first, RunFolder(None, "ALE/Pong-v5") as second:
-        assert sorted(Path("runs").iterdir()) == sorted([first.path, second.path])
+        assert sorted(Path("runs").iterdir()) == sorted([first.shown, second.shown])
 
 
 def test_after_a_nan_the_checkpoint_is_clean():
@@ -158,7 +161,10 @@ def test_the_command_reports_a_refused_write_in_one_line():
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 
     code, output = finish(start("train", *COMMAND, preexec_fn=limit_file_size))
-    assert (code, output.splitlines()[-1]) == (1, "Error: Could not write run/checkpoint.pt: File too large")
+    assert (code, output.splitlines()[-1]) == (
+        1,
+        f"Error: Could not write {RUN.absolute()}/checkpoint.pt: File too large",
+    )
     assert "Traceback" not in output
 
 
@@ -173,12 +179,13 @@ def test_init_from_starts_a_new_run_with_the_trained_weights():
         train("Pendulum", init_from=trained.dir)
 
 
-def test_sigterm_saves_and_exits_even_while_the_env_hangs():
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_saves_and_exits_even_while_the_env_hangs(number):
     process = start("train", *COMMAND, "env=tests.toys:Faulty", "+env.kwargs={fault:hang,at:100}")
     wait_for(lambda: (RUN / "metrics.jsonl").exists() and (RUN / "metrics.jsonl").read_text().count("\n") == 3)
-    process.terminate()
+    process.send_signal(number)
     code, output = finish(process)
-    assert (code, summary(RUN)["status"], checkpoint()["steps"]) == (143, "stopped", 384)
+    assert (code, summary(RUN)["status"], checkpoint()["steps"]) == (128 + number, "stopped", 384)
     assert "repeat the command with run_dir=run" in output
     assert "Traceback" not in output
 
@@ -209,3 +216,45 @@ trpo.cli.train.main()
     assert (summary(RUN)["status"], summary(RUN)["steps"]) == ("finished", 38400)
     assert [line["step"] for line in metrics(RUN)] == board_steps() == list(range(128, 38401, 128))
     assert not list(RUN.glob(".*partial*"))
+
+
+@pytest.mark.parametrize("pack", [gym.make, lambda name: partial(gym.make, name)], ids=["object", "partial"])
+def test_another_env_in_the_same_folder_is_refused(pack):
+    train(pack("CartPole-v1"), run_dir=RUN)
+    with pytest.raises(TrpoError, match=r"env\.id: .*CartPole.* before, .*Pendulum"):
+        train(pack("Pendulum-v1"), run_dir=RUN)
+
+
+def test_a_failing_evaluation_costs_no_update_and_can_be_turned_off():
+    made = []
+
+    def make():
+        made.append(Seek())
+        assert len(made) <= 4, "no licence left"
+        return made[-1]
+
+    with pytest.raises(AssertionError, match="no licence left"):
+        train(make, run_dir=RUN, eval={"every": 128})
+    assert checkpoint()["steps"] == 128
+    made.clear()
+    assert train(make, run_dir=RUN, eval={"episodes": 0}).summary["steps"] == 512
+
+
+def test_an_env_may_fork_and_change_directory(tmp_path):
+    children = []
+
+    def make():
+        os.chdir(tmp_path.parent)
+        children.append(multiprocessing.get_context("fork").Process(target=time.sleep, args=(60,)))
+        children[-1].start()
+        return Seek()
+
+    try:
+        for total_steps in (128, 256):  # the children of the first run must not hold the lock
+            os.chdir(tmp_path)
+            assert train(make, run_dir=RUN, total_steps=total_steps).summary["steps"] == total_steps
+    finally:
+        for child in children:
+            child.terminate()
+            child.join()
+    assert {child.exitcode for child in children} == {-signal.SIGTERM}

@@ -5,13 +5,13 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from trpo.analysis.statistics import bootstrap_interval
 from trpo.analysis.video import record
-from trpo.config import COUNT, EnvConfig, parse, whole
+from trpo.config import COUNT, EnvConfig, parse, python_objects, whole
 from trpo.envs.contract import Envs
 from trpo.envs.source import EnvSource
 from trpo.errors import TrpoError
@@ -19,7 +19,7 @@ from trpo.models.policy import Policy
 from trpo.presets import load_config
 from trpo.seeding import Stream, derive_seeds, isolated
 from trpo.storage.policy_file import load, policy_path
-from trpo.storage.run_folder import read_settings
+from trpo.storage.run_folder import CONFIG, read_settings
 
 _MOST_ENVS = 16
 
@@ -64,21 +64,26 @@ class Evaluation:
         )
 
 
-def _play_round(
-    policy: Policy, envs: Envs, counted: int, cap: int, deterministic: bool
-) -> list[tuple[float, int, float | None, bool]]:
-    """(return, length, success, cut off) of the first episode of each of the first `counted` envs."""
-    results: dict[int, tuple[float, int, float | None, bool]] = {}
+class _Episode(NamedTuple):
+    episode_return: float
+    length: int
+    success: float | None
+    cut_off: bool
+
+
+def _play_round(policy: Policy, envs: Envs, counted: int, cap: int, deterministic: bool) -> list[_Episode]:
+    """The first episode of each of the first `counted` envs."""
+    results: dict[int, _Episode] = {}
     returns = np.zeros(envs.count)
     for _ in range(cap):
         outcome = envs.step(policy.act_on_batch(envs.observations, envs.masks, deterministic))
         returns += outcome.rewards
         for ending in outcome.endings:
             if ending.env < counted:
-                results.setdefault(ending.env, (ending.episode_return, ending.length, ending.success, False))
+                results.setdefault(ending.env, _Episode(ending.episode_return, ending.length, ending.success, False))
         if len(results) == counted:
             break
-    return [results.get(env, (float(returns[env]), cap, None, True)) for env in range(counted)]
+    return [results.get(env, _Episode(float(returns[env]), cap, None, True)) for env in range(counted)]
 
 
 def score(
@@ -94,7 +99,7 @@ def score(
 ) -> Evaluation:
     """Each env plays one episode a round. Taking episodes as they end would favour the short ones."""
     rounds = -(-episodes // most_envs)
-    results: list[tuple[float, int, float | None, bool]] = []
+    results: list[_Episode] = []
     with isolated(seed, stream), source.on_gymnasium().open(-(-episodes // rounds)) as envs:
         policy.check_fits(envs.observation_layout, envs.action_layout)
         envs.info_values.clear()
@@ -110,10 +115,14 @@ def score(
 
 
 def _env_of_run(policy_file: Path) -> EnvConfig:
-    config = parse(EnvConfig, read_settings(policy_file.parent)["env"], "env.")
-    if "<" in str(config.id) or str(config.id).startswith("__main__:"):
-        raise TrpoError(f"The run's env was {config.id}, which cannot be imported. Name the env to evaluate on.")
-    return config
+    if not (policy_file.parent / CONFIG).exists():
+        raise TrpoError(f"There is no {CONFIG} beside {policy_file}. Name the env to evaluate on.")
+    settings = read_settings(policy_file.parent)["env"]
+    if lost := python_objects(settings):
+        raise TrpoError(
+            f"The run's env had {lost[0]}, which cannot be made again from its name. Name the env to evaluate on."
+        )
+    return parse(EnvConfig, settings, "env.")
 
 
 def evaluate(

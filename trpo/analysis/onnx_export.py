@@ -60,14 +60,10 @@ def _trial_inputs(policy: Policy) -> Arrays:
         readings = readings[:, leaf.size * (leaf.kind == "readings") :]
         inputs.append(values.astype(leaf.space.dtype).reshape(_CHECKED_ROWS, *leaf.shape))
     if policy.masked:
-        counts = np.concatenate([leaf.counts for leaf in policy.action_layout.leaves if leaf.kind == "choices"])
-        legal = generator.random((_CHECKED_ROWS, counts.sum())) < 0.5
-        np.put_along_axis(
-            legal,
-            counts.cumsum() - 1 - generator.integers(counts, size=legal[:, : len(counts)].shape),
-            True,
-            1,
-        )
+        layout = policy.action_layout
+        legal = generator.random((_CHECKED_ROWS, layout.mask_width)) < 0.5
+        for row in legal:
+            row[layout.offsets + generator.integers(layout.counts)] = True
         inputs.append(legal)
     return inputs
 

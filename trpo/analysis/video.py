@@ -30,7 +30,7 @@ def _headless() -> Iterator[None]:
     """Without a display, steer pygame and MuJoCo to renderers that need none."""
     wanted = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
     if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
-        wanted["MUJOCO_GL"] = "egl"
+        wanted["MUJOCO_GL"] = wanted["PYOPENGL_PLATFORM"] = os.environ.get("MUJOCO_GL", "egl")
     added = {name: value for name, value in wanted.items() if name not in os.environ}
     os.environ.update(added)
     try:
@@ -41,9 +41,10 @@ def _headless() -> Iterator[None]:
 
 
 def _make_renderable(source: EnvSource) -> gymnasium.Env:
+    maker = getattr(source.origin, "entry_point", source.origin)
     takes_mode = not source.is_ready_made
-    if callable(source.origin):
-        arguments = inspect.signature(source.origin).parameters.values()
+    if callable(maker):
+        arguments = inspect.signature(maker).parameters.values()
         takes_mode = any(each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in arguments)
     env = source.make_one(render_mode="rgb_array") if takes_mode else source.make_one()
     if not isinstance(env, gymnasium.Env) or env.render_mode != "rgb_array":

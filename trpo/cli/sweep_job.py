@@ -16,9 +16,8 @@ from omegaconf import DictConfig
 
 from trpo.cli.ledger import Ledger, Outcome
 from trpo.cli.sweep import handle_stop_signals, stop_sweep
-from trpo.errors import TrpoError
+from trpo.errors import TrpoError, describe
 from trpo.presets import as_dict
-from trpo.recorder import describe
 from trpo.storage.progress import Progress
 from trpo.storage.run_folder import METRICS, SUMMARY, RunFolder
 

@@ -49,6 +49,7 @@ class Envs(ABC):
         self.masks: np.ndarray | None = None
         self.info_values: dict[str, list[float]] = {key: [] for key in info_keys}
         """What the real steps reported under `info_keys`. The reader empties the lists."""
+        self.reports_success = False
         self._steps = 0
         self._returns = np.zeros(count)
         self._episode_starts = [0] * count
@@ -86,20 +87,22 @@ class Envs(ABC):
         """Rewards; (env, terminated, last observation, is_success) of each episode that ended; idle envs."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self, orderly: bool = True) -> None:
+        """Not `orderly` after an error or a signal, when the envs may no longer answer."""
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.close(orderly=error is None or isinstance(error, GeneratorExit))
 
     def _end_episode(self, env: int, terminated: bool, observation: Arrays, success: Any) -> Ending:
         if fault := self.observation_layout.first_fault(observation):
             raise self._fault(env, fault[1])
         length, episode_return = self._steps - self._episode_starts[env], float(self._returns[env])
         self._episode_starts[env], self._returns[env] = self._steps, 0
-        success = None if success is None else _number(success, "info['is_success']")
+        if success is not None:
+            success, self.reports_success = _number(success, "info['is_success']"), True
         return Ending(env, terminated, observation, episode_return, length, success)
 
     def _set_mask(self, env: int, mask: Any) -> None:

@@ -7,8 +7,9 @@ import gymnasium
 import numpy as np
 
 from trpo.envs.contract import Envs, read_reward
-from trpo.errors import TrpoError
 from trpo.spaces import Arrays, Misfit
+
+_STEP_RESULT = "(observation, reward, terminated, truncated, info dict)"
 
 
 def _time_limit(env: gymnasium.Env) -> int | None:
@@ -40,7 +41,7 @@ class Lockstep(Envs):
         env = self.envs[index]
         result = env.reset() if seed is None else env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-            raise TrpoError("The env's reset() must return (observation, info).")
+            raise Misfit(f"{result!r:.200} from reset(), not (observation, info dict)")
         self.observation_layout.write(self.observations, index, result[0])
         self._set_mask(index, result[1].get("action_mask"))
 
@@ -52,13 +53,15 @@ class Lockstep(Envs):
                 if index in idle:
                     continue
                 result = self.envs[index].step(action)
-                if len(result) != 5:
-                    raise TrpoError("The env's step() must return (observation, reward, terminated, truncated, info).")
-                observation, reward, terminated, truncated, info = result
+                try:
+                    observation, reward, terminated, truncated, info = result
+                    ended, mask = bool(terminated or truncated), info.get("action_mask")
+                except (TypeError, ValueError, AttributeError):
+                    raise Misfit(f"{result!r:.200} from step(), not {_STEP_RESULT}") from None
                 rewards[index] = read_reward(reward)
                 for key in self.info_values:
                     self._log_info(key, info.get(key))
-                if terminated or truncated:
+                if ended:
                     last = self.observation_layout.batch_of_one(observation)
                     last_steps.append((index, bool(terminated), last, info.get("is_success")))
                     if self._one_episode:
@@ -67,13 +70,13 @@ class Lockstep(Envs):
                         self._start_episode(index, None)
                 else:
                     write(observations, index, observation)
-                    if self.masks is not None or "action_mask" in info:
-                        self._set_mask(index, info.get("action_mask"))
+                    if mask is not None or self.masks is not None:
+                        self._set_mask(index, mask)
         except Misfit as misfit:
             raise self._fault(index, misfit) from None
         return rewards, last_steps, idle
 
-    def close(self) -> None:
+    def close(self, orderly: bool = True) -> None:
         if self._owned:
             for env in self.envs:
                 env.close()

@@ -1,14 +1,14 @@
 """From the `env` settings to running envs."""
 
-import importlib.util
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from trpo import names
@@ -16,54 +16,45 @@ from trpo.config import EnvConfig
 from trpo.envs import pool
 from trpo.envs.contract import Envs
 from trpo.envs.lockstep import Lockstep
+from trpo.envs.lookup import look_up, name_of_object, registered
 from trpo.envs.vector import Vector
-from trpo.errors import TrpoError, did_you_mean, missing_extra
+from trpo.envs.wrapping import find_wrapper, refuse_normalising, with_time_limit
+from trpo.errors import TrpoError
 
-_EXTRAS = {"gymnasium.envs.mujoco": ("mujoco", "mujoco"), "gymnasium.envs.box2d": ("Box2D", "box2d")}
 _FEWEST_FOR_NUMPY = 9
 """Fewer envs than this step faster one by one than in gymnasium's numpy vector env."""
 
 
-def _registered(name: str) -> EnvSpec | None:
-    """The spec of an id. One without a version means the newest."""
-    if name in gymnasium.registry:
-        return gymnasium.registry[name]
+def _is_gymnasiums(origin: Any) -> bool:
+    entry = getattr(origin, "entry_point", None)
+    return str(getattr(entry, "__module__", entry)).startswith("gymnasium.")
+
+
+@contextmanager
+def _mujoco_warnings_as_python(origin: Any) -> Iterator[None]:
+    """Loading a model, MuJoCo would print each warning for each env, and write MUJOCO_LOG.TXT."""
+    if not str(getattr(origin, "entry_point", "")).startswith("gymnasium.envs.mujoco"):
+        yield
+        return
+    import mujoco
+
+    messages: list[str] = []
+    callers = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(messages.append)
     try:
-        namespace, task, version = parse_env_id(name)
-    except gymnasium.error.Error:
-        return None
-    newest = get_env_id(namespace, task, find_highest_version(namespace, task))
-    return gymnasium.registry.get(newest) if version is None else None
+        yield
+    finally:
+        mujoco.set_mju_user_warning(callers)
+    for message in messages:
+        if "deprecat" not in message.lower():  # in gymnasium's own models, which the user cannot change
+            warnings.warn(f"MuJoCo: {message}", stacklevel=1)
 
 
-def _check_installed(spec: EnvSpec) -> None:
-    for package, (module, extra) in _EXTRAS.items():
-        if str(spec.entry_point).startswith(package) and importlib.util.find_spec(module) is None:
-            raise missing_extra(spec.id, extra)
-
-
-def _look_up(name: str) -> Any:
-    module, _, inner = name.rpartition(":")
-    if module:
-        names.import_module(module)
-        try:
-            return names.find(name)
-        except TrpoError:
-            if spec := _registered(inner):
-                return spec
-            raise
-    if spec := _registered(name):
-        _check_installed(spec)
-        return spec
-    raise TrpoError(f"There is no preset or gymnasium env {name}.{did_you_mean(name, gymnasium.registry)}")
-
-
-def _wrapper(entry: Any) -> Callable[[gymnasium.Env], gymnasium.Env]:
-    arguments = dict(entry) if isinstance(entry, Mapping) else {"name": entry}
-    wrapper = arguments.pop("name")
-    if isinstance(wrapper, str):
-        wrapper = names.find(wrapper if ":" in wrapper else f"gymnasium.wrappers:{wrapper}")
-    return partial(names.call_with, "env.wrappers", wrapper, kwargs=arguments)
+def _own_containers(value: Any) -> Any:
+    """Each env gets its own lists and dicts, and shares any other object, such as a data set."""
+    if type(value) is dict:
+        return {key: _own_containers(item) for key, item in value.items()}
+    return list(map(_own_containers, value)) if type(value) is list else value
 
 
 @dataclass(frozen=True)
@@ -82,15 +73,15 @@ class EnvSource:
         if pooled and (not isinstance(given, str) or ":" in given or config.wrappers):
             raise TrpoError("env.backend=envpool runs envpool's own tasks: it takes an id, and no wrappers.")
         if isinstance(given, str):
-            origin = _registered(given) if pooled else _look_up(given)
+            origin = registered(given) if pooled else look_up(given)
             name = origin.id if isinstance(origin, EnvSpec) and ":" not in given else given
         else:
-            origin, name = given, given.id if isinstance(given, EnvSpec) else names.name_of(given)
+            origin, name = given, name_of_object(given)
         if pooled:
             pool.check_task(name)
         elif not (callable(origin) or isinstance(origin, EnvSpec | gymnasium.Env | VectorEnv)):
             raise TrpoError(f"env must be an id, an env or a callable that makes one, not {origin!r}.")
-        source = cls(config, name, origin, tuple(map(_wrapper, config.wrappers)))
+        source = cls(config, name, origin, tuple(map(find_wrapper, config.wrappers)))
         if source.is_ready_made and config.kwargs:
             raise TrpoError("env.kwargs cannot apply to an env that is already made.")
         return source
@@ -126,7 +117,7 @@ class EnvSource:
 
     def make_one(self, **extra_kwargs: Any) -> Any:
         """One env with its wrappers and time limit, or the vector env that a factory returns."""
-        kwargs, limit = self.config.kwargs | extra_kwargs, self.config.max_episode_steps
+        kwargs, limit = _own_containers(self.config.kwargs) | extra_kwargs, self.config.max_episode_steps
         if isinstance(self.origin, EnvSpec):
             # Every value that an env returns is checked by Envs, which can say more than gymnasium's checker.
             make = partial(gymnasium.make, self.origin, max_episode_steps=limit, disable_env_checker=True)
@@ -136,20 +127,24 @@ class EnvSource:
         if isinstance(env, VectorEnv):
             if self.wrappers or limit:
                 raise TrpoError("env.wrappers and env.max_episode_steps cannot apply to a vector env.")
+            refuse_normalising(env)
             return env
         if not isinstance(env, gymnasium.Env):
             raise TrpoError(f"{self.name} made a {type(env).__name__}, not a gymnasium.Env or VectorEnv.")
         if limit:
-            env = gymnasium.wrappers.TimeLimit(env, limit)
+            env = with_time_limit(env, limit)
         for wrap in self.wrappers:
             env = wrap(env)
+        refuse_normalising(env)
         return env
 
     def _call(self, make: Callable[..., Any], kwargs: Mapping[str, Any]) -> Any:
         try:
-            with names.working_directory_importable():
+            with names.working_directory_importable(), _mujoco_warnings_as_python(self.origin):
                 return names.call_with("env.kwargs", make, kwargs=kwargs)
-        except gymnasium.error.DependencyNotInstalled as error:
+        except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+            if isinstance(error, ImportError) and not _is_gymnasiums(self.origin):
+                raise
             raise TrpoError(f"{self.name} cannot be made: {error}") from None
 
     def _make_first(self, count: int) -> Any:

@@ -45,7 +45,6 @@ class Vector(Envs):
         declared = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(envs.unwrapped, "autoreset_mode", declared))
         self._resetting: list[int] = []
-        self._mid_step = False
         self._sub_envs = None
         if self._mode is AutoresetMode.SAME_STEP and isinstance(inner := envs.unwrapped, SyncVectorEnv):
             self._sub_envs, inner.envs = inner.envs, list(map(_KeepLastObservation, inner.envs))
@@ -63,10 +62,7 @@ class Vector(Envs):
 
     def _step(self, actions: Arrays) -> tuple[np.ndarray, list[tuple[int, bool, Arrays, Any]], Sequence[int]]:
         try:
-            self._mid_step = True
-            result = self.envs.step(self.action_layout.nest(actions))
-            self._mid_step = False
-            return self._read_step(*result)
+            return self._read_step(*self.envs.step(self.action_layout.nest(actions)))
         except Misfit as misfit:
             raise self._fault(None, misfit) from None
         except (EOFError, ConnectionError):
@@ -116,14 +112,14 @@ class Vector(Envs):
                 # No action follows a last observation, so its mask may well be all zeros.
                 self._set_mask(env, None if env in unmasked else _entry(info, "action_mask", env))
 
-    def close(self) -> None:
+    def close(self, orderly: bool = True) -> None:
         inner: Any = self.envs.unwrapped
         if self._sub_envs is not None:
             inner.envs = self._sub_envs
         if not self._owned:
             return
-        if self._mid_step and isinstance(inner, AsyncVectorEnv):
-            # An orderly close would wait for answers that may never come.
+        if not orderly and isinstance(inner, AsyncVectorEnv):
+            # Its own close would wait for answers that may never come.
             for process in inner.processes:
                 process.kill()
                 process.join()

@@ -1,5 +1,6 @@
 """One TRPO iteration, and all the state that outlives it."""
 
+import math
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -40,6 +41,16 @@ class _Share(NamedTuple):
 
     batch: Batch
     tally: Tally
+
+
+class _Stepped(NamedTuple):
+    """What the worker that stepped the policy tells the others."""
+
+    params: Tensor
+    velocity: Tensor
+    masked: bool
+    tallies: list[Tally]
+    metrics: Metrics
 
 
 class Learner:
@@ -85,9 +96,9 @@ class Learner:
             share = _Share(batch, Tally.of(rollout, policy.encoder))
             # Neither job needs the other's result, so with several workers they run at once.
             stepped, fitted = self._team.divide(share, self._step_policy, self._fit_critic)
-            params, self._velocity, policy.masked, tallies, policy_metrics = stepped
+            self._velocity, policy.masked, tallies = stepped.velocity, stepped.masked, stepped.tallies
             fit, critic_metrics = fitted
-            set_params(policy.actor, params)
+            set_params(policy.actor, stepped.params)
             self._fit.load(fit)
             drift = self._update_normaliser(tallies, rollout, batch)
 
@@ -95,7 +106,7 @@ class Learner:
         return {
             "step": self.steps,
             **task_metrics(warm_up + tallies),
-            **policy_metrics,
+            **stepped.metrics,
             **critic_metrics,
             "update/normaliser_kl": drift,
             "time/collect": collected - began,
@@ -134,7 +145,7 @@ class Learner:
     def _collect(self, steps: int) -> Rollout:
         return collect(self.policy, self._envs, -(-steps * self._envs.count // self._all_envs))
 
-    def _step_policy(self, shares: Sequence[_Share]) -> tuple[Tensor, Tensor, bool, list[Tally], Metrics]:
+    def _step_policy(self, shares: Sequence[_Share]) -> _Stepped:
         config, actor, began = self.config, self.policy.actor, time.perf_counter()
         seed_torch(config.seed, Stream.POLICY_STEP, self.updates)
         batch = Batch.join([share.batch for share in shares])
@@ -165,7 +176,7 @@ class Learner:
         }
         known = {name: value for name, value in metrics.items() if value is not None}
         masked = self.policy.masked or batch.masks is not None
-        return step.params.cpu(), velocity.cpu(), masked, [share.tally for share in shares], known
+        return _Stepped(step.params.cpu(), velocity.cpu(), masked, [share.tally for share in shares], known)
 
     def _fit_critic(self, shares: Sequence[_Share]) -> tuple[FitState, Metrics]:
         began = time.perf_counter()
@@ -178,9 +189,10 @@ class Learner:
     def _update_normaliser(self, tallies: Sequence[Tally], rollout: Rollout, batch: Batch) -> float:
         """Returns the KL by which that moved the policy, on a sample of this worker's rows."""
         encoder, actor = self.policy.encoder, self.policy.actor
-        encoder.normaliser.update(tally.readings for tally in tallies)
-        if not len(encoder.normaliser.mean):
+        enough = self.config.normaliser_steps or math.inf
+        if not len(encoder.normaliser.mean) or encoder.normaliser.rows >= enough:
             return 0.0
+        encoder.normaliser.update(tally.readings for tally in tallies)
         rows = slice(None, None, -(-batch.rows // _DRIFT_ROWS) | 1)  # an odd stride visits every env
         sample = batch.map(lambda tensor: tensor[rows])
         features = encode(encoder, [real_rows(rollout, array)[rows] for array in rollout.observations])

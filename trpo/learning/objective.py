@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from trpo.errors import TrpoError
 from trpo.learning.batch import Batch
 from trpo.learning.memory import Chunking
 from trpo.models.actor import Actor, Described
@@ -83,7 +84,12 @@ class Objective:
         kept, redone = list(map(linearise, chunks[: self._chunking.kept])), chunks[self._chunking.kept :]
 
         def product(vector: Tensor) -> Tensor:
-            total = kept[0](vector)
+            try:
+                total = kept[0](vector)
+            except RuntimeError as error:
+                if "derivative" not in str(error):
+                    raise
+                raise TrpoError(f"policy.network has a layer that torch cannot differentiate twice: {error}") from None
             for own in kept[1:]:
                 total += own(vector)
             for chunk in redone:

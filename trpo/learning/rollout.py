@@ -28,6 +28,7 @@ class Rollout(NamedTuple):
     endings: list[tuple[int, Ending]]
     """Each with the row of its episode's last step."""
     info_values: dict[str, list[float]]
+    reports_success: bool
 
 
 def _noise_stream(policy: Policy, count: int) -> Iterator[tuple[Tensor, ...]]:
@@ -76,4 +77,5 @@ def collect(policy: Policy, envs: Envs, steps: int) -> Rollout:
         real[:row],
         endings,
         info_values,
+        envs.reports_success,
     )

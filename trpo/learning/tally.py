@@ -16,6 +16,7 @@ class Tally(NamedTuple):
     """The lowest and the highest."""
     sums: dict[str, tuple[float, int]]
     """Metric name to the sum of its values and their number."""
+    reports_success: bool
 
     @classmethod
     def of(cls, rollout: Rollout, encoder: Encoder) -> "Tally":
@@ -31,6 +32,7 @@ class Tally(NamedTuple):
             encoder.moments([real_rows(rollout, array) for array in rollout.observations]),
             (float(rewards.min()), float(rewards.max())),
             {name: (sum(each), len(each)) for name, each in values.items()},
+            rollout.reports_success,
         )
 
 
@@ -41,7 +43,10 @@ def task_metrics(tallies: Sequence[Tally]) -> dict[str, float]:
         total, count = map(sum, zip(*(tally.sums[name] for tally in tallies), strict=True))
         if count:
             metrics[name] = total / count
-    metrics["episode/count"] = sum(tally.sums["episode/return"][1] for tally in tallies)
+    metrics["episode/count"] = episodes = sum(tally.sums["episode/return"][1] for tally in tallies)
+    if episodes and any(tally.reports_success for tally in tallies):
+        # Some envs mention success only when there is one.
+        metrics["episode/success"] = sum(tally.sums["episode/success"][0] for tally in tallies) / episodes
     metrics["reward/min"] = min(tally.rewards[0] for tally in tallies)
     metrics["reward/max"] = max(tally.rewards[1] for tally in tallies)
     return metrics

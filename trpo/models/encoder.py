@@ -36,12 +36,10 @@ class Encoder(QuickModule):
         self.normaliser = Normaliser(readings)
         self.vector_size = readings + layout.mask_width
         if self._choices:
-            leaves = [layout.leaves[index] for index in self._choices]
-            counts = np.concatenate([leaf.counts for leaf in leaves])
-            starts = np.concatenate([leaf.starts for leaf in leaves])
+            starts = np.concatenate([layout.leaves[index].starts for index in self._choices])
             # Column c of the one-hot block is 1 where choice _choice_of[c] has the value _value_of[c].
-            choice_of = np.repeat(np.arange(len(counts)), counts)
-            value_of = np.arange(counts.sum()) + (starts - (counts.cumsum() - counts))[choice_of]
+            choice_of = np.repeat(np.arange(len(starts)), layout.counts)
+            value_of = np.arange(layout.mask_width) + (starts - layout.offsets)[choice_of]
             self._choice_of, self._value_of = torch.from_numpy(choice_of), torch.from_numpy(value_of)
 
     def forward(self, leaves: Sequence[Tensor]) -> list[Tensor]:

@@ -31,6 +31,8 @@ class Policy(QuickModule):
         self, observations: Sequence[Tensor], mask: Tensor | None = None, noise: Sequence[Tensor] | None = None
     ) -> tuple[list[Tensor], list[Tensor]]:
         """Samples and the actions that they stand for, a batch for each leaf. Without noise, the likeliest."""
+        if isinstance(observations, Tensor):
+            raise TrpoError("To get an action for an observation, call policy.act(observation).")
         actor = self.actor
         samples, actions = [], []
         # Calling forward directly skips the hook machinery, which is a tenth of the cost of acting.
@@ -48,11 +50,13 @@ class Policy(QuickModule):
             _, actions = self.forward([torch.from_numpy(array) for array in observations], mask, noise)
         return [action.numpy() for action in actions]
 
-    def act(self, observation: Any, deterministic: bool = True, mask: Any = None) -> Any:
+    def act(self, observation: Any, *, deterministic: bool = True, mask: Any = None) -> Any:
         """The action for one raw observation, as a member of the action space.
 
         `mask` marks the legal actions with 1, as in `info["action_mask"]`.
         """
+        if isinstance(observation, Tensor):
+            observation = observation.detach().cpu()
         try:
             observations = self.observation_layout.batch_of_one(observation)
             if fault := self.observation_layout.first_fault(observations):

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd import grad
 from torch.distributions import Distribution, kl_divergence
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from trpo.optim.autodiff import FirstOrderConvolutions, pull_back
 
@@ -27,7 +28,8 @@ def fisher_product(forward: Callable[[Tensor], Tensor | Outputs], params: Tensor
     J v: each product is two backward passes over retained graphs, and needs no second derivative.
     """
     params = params.detach().requires_grad_()
-    with FirstOrderConvolutions():
+    # The fused attention kernels have no differentiable backward pass.
+    with FirstOrderConvolutions(), sdpa_kernel(SDPBackend.MATH):
         result = forward(params)
     outputs = [result] if isinstance(result, Tensor) else list(result)
     # A constant output, such as a fixed standard deviation, is given a Jacobian of zero.

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from gymnasium import Space, spaces
 
-from trpo.config import PolicyConfig, parse, to_plain
+from trpo.config import PolicyConfig, parse, python_objects, to_plain
 from trpo.errors import TrpoError
 from trpo.models.policy import Policy
 from trpo.seeding import isolated
@@ -62,7 +62,7 @@ def save_policy(policy: Policy, path: Path, **notes: Any) -> None:
 
 def policy_path(path: str | os.PathLike[str]) -> Path:
     """The file itself, or the latest policy in a run folder."""
-    path = Path(path)
+    path = Path(path).expanduser()
     if not path.is_dir():
         return path
     for name in ("policy.pt", "checkpoint.pt"):
@@ -71,10 +71,13 @@ def policy_path(path: str | os.PathLike[str]) -> Path:
     raise TrpoError(f"{path} holds no policy.pt. Is it a run folder?")
 
 
-def load(path: str | os.PathLike[str], network: type | None = None) -> Policy:
+def load(
+    path: str | os.PathLike[str], network: str | type | None = None, kwargs: dict[str, Any] | None = None
+) -> Policy:
     """The policy in a run folder, or in its policy.pt, best.pt or checkpoint.pt.
 
-    A network class of your own is imported by its name. Pass it as `network` if that cannot be done.
+    A network class of your own is imported by its name. Pass it as `network` if that cannot be done,
+    and its arguments as `kwargs` if they were not plain data.
     """
     file = policy_path(path)
     plain = load_contents(file)["policy"]
@@ -86,9 +89,12 @@ def load(path: str | os.PathLike[str], network: type | None = None) -> Policy:
         weights, masked = plain["weights"], plain["masked"]
     except (LookupError, TypeError, ValueError, AttributeError):
         raise TrpoError(f"{file} is damaged, or was not written by trpo.") from None
+    if kwargs is None and (lost := python_objects(config.kwargs)):
+        raise TrpoError(f"{file} was trained with {lost[0]} in policy.kwargs. In Python, use load(path, kwargs=).")
+    config = replace(config, network=network or config.network, kwargs=config.kwargs if kwargs is None else kwargs)
     try:
         with isolated(0):
-            policy = Policy(observation_space, action_space, replace(config, network=network or config.network))
+            policy = Policy(observation_space, action_space, config)
     except TrpoError as error:
         raise TrpoError(
             f"{file} needs the network {config.network}. {error} In Python, use load(path, network=)."
@@ -101,7 +107,7 @@ def load(path: str | os.PathLike[str], network: type | None = None) -> Policy:
 def load_weights_into(policy: Policy, path: str) -> None:
     """Start a new policy from a trained one. It keeps its own exploration noise."""
     file = policy_path(path)
-    trained = load(file, policy.config.network if isinstance(policy.config.network, type) else None)
+    trained = load(file, policy.config.network, policy.config.kwargs)
     trained.check_fits(policy.observation_layout, policy.action_layout)
     if trained.config.activation != policy.config.activation and policy.config.network is None:
         raise TrpoError(f"{file} was trained with policy.activation={trained.config.activation}. Set the same.")

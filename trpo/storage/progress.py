@@ -44,7 +44,7 @@ class Progress:
             self._bar.clear()
         try:
             print(text, file=file, flush=True)
-        except BrokenPipeError:  # the reader has gone, as `head` does; the run goes on
+        except OSError:  # the reader has gone, as `head` or a closed terminal does
             with open(os.devnull, "w") as nowhere:
                 os.dup2(nowhere.fileno(), file.fileno())
 

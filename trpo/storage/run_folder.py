@@ -9,7 +9,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TextIO
 
 import yaml
 
@@ -33,6 +33,17 @@ _FREE_TO_CHANGE = {
 }
 """They say how the run is carried out, not what it is."""
 _VERSIONED = ("trpo", "torch", "gymnasium", "numpy", "mujoco", "envpool")
+
+_held_locks: set[TextIO] = set()
+
+
+def _drop_locks() -> None:
+    """A process that an env forks would keep the folder locked for as long as it lives."""
+    while _held_locks:
+        _held_locks.pop().close()
+
+
+os.register_at_fork(after_in_child=_drop_locks)
 
 
 def _new_folder(env_name: str) -> Path:
@@ -64,45 +75,50 @@ class RunFolder:
         with file_errors(f"use {run_dir or 'runs'} for the run"):
             Path(run_dir or "runs").expanduser().mkdir(parents=True, exist_ok=True)
             self.path = Path(run_dir).expanduser() if run_dir else _new_folder(env_name)
+            self.shown, self.path = self.path, self.path.absolute()  # an env may change the working directory
             names = sorted(name for name in os.listdir(self.path) if not name.startswith("."))
             if names and not (self.path / _LOCK).exists() and not {CONFIG, CHECKPOINT} <= set(names):
-                raise TrpoError(f"{self.path} holds other files, such as {names[0]}. Choose an empty or new run_dir.")
+                raise TrpoError(f"{self.shown} holds other files, such as {names[0]}. Choose an empty or new run_dir.")
             self._lock = (self.path / _LOCK).open("a")
             try:
                 fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 self._lock.close()
-                raise TrpoError(f"Another process is training in {self.path}.") from None
+                raise TrpoError(f"Another process is training in {self.shown}.") from None
+        _held_locks.add(self._lock)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
+        _held_locks.discard(self._lock)
         self._lock.close()
 
     @property
     def has_trained(self) -> bool:
-        return any((self.path / name).exists() for name in (CHECKPOINT, POLICY, BEST))
+        return any((self.path / name).exists() for name in (CHECKPOINT, POLICY))
 
     def checkpoint_for(self, settings: dict[str, Any]) -> dict[str, Any] | None:
         """The checkpoint that these settings go on from, or None for a new run. Writes nothing."""
         if not self.has_trained:
             return None
         if not (self.path / CHECKPOINT).exists():
-            raise TrpoError(f"{self.path} holds a policy but no {CHECKPOINT} to resume from. Choose a new run_dir.")
+            raise TrpoError(f"{self.shown} holds a policy but no {CHECKPOINT} to resume from. Choose a new run_dir.")
         checkpoint = load_contents(self.path / CHECKPOINT)
         if not {"settings", "learner", "seconds"} <= checkpoint.keys():
-            raise TrpoError(f"{self.path / CHECKPOINT} holds a policy, not a checkpoint.")
+            raise TrpoError(f"{self.shown / CHECKPOINT} holds a policy, not a checkpoint.")
         before, now = flatten(checkpoint["settings"]), flatten(settings)
         free = set(_FREE_TO_CHANGE)
+        if self.summary().get("status") == "failed":  # evaluation may be what failed, and does not change training
+            free |= {name for name in before if name.startswith("eval.")}
         if now["total_steps"] > min(before["total_steps"], checkpoint["learner"]["steps"]):
             free.add("total_steps")
         if changed := [name for name in before if name not in free and _differ(before[name], now[name])]:
             lines = "".join(f"\n  {name}: {before[name]!r} before, {now[name]!r} now" for name in changed)
             raise TrpoError(
-                f"{self.path} holds a run with other settings:{lines}\n"
+                f"{self.shown} holds a run with other settings:{lines}\n"
                 "Repeat its settings to resume it, or choose a new run_dir. "
-                f"init_from={self.path} starts a new run from its policy."
+                f"init_from={self.shown} starts a new run from its policy."
             )
         return checkpoint
 
@@ -112,7 +128,7 @@ class RunFolder:
         return {}
 
     def write_settings(self, settings: dict[str, Any]) -> None:
-        with file_errors(f"tidy {self.path}"):
+        with file_errors(f"tidy {self.shown}"):
             for leftover in self.path.glob(f".*{PARTIAL}.*"):
                 leftover.unlink()
         write_bytes(self.path / CONFIG, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
