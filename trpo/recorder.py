@@ -14,10 +14,11 @@ from trpo.seeding import Stream
 from trpo.session import Job, Update
 from trpo.storage.board import SCORE, Board
 from trpo.storage.files import load_contents, save_contents
+from trpo.storage.layout import BEST, CHECKPOINT, METRICS, POLICY, VIDEO
 from trpo.storage.metrics_log import MetricsLog
 from trpo.storage.policy_file import policy_to_plain, save_policy
 from trpo.storage.progress import Progress
-from trpo.storage.run_folder import BEST, CHECKPOINT, METRICS, POLICY, VIDEO, RunFolder
+from trpo.storage.run_folder import RunFolder
 
 
 class Recorder:

@@ -1,4 +1,4 @@
 # @package _global_
 algo:
   name: nesterov
-  lr: 0.1
+  lr: 0.2

@@ -18,8 +18,9 @@ from trpo.errors import TrpoError
 from trpo.models.policy import Policy
 from trpo.presets import load_config
 from trpo.seeding import Stream, derive_seeds, isolated
+from trpo.storage.layout import CONFIG
 from trpo.storage.policy_file import load, policy_path
-from trpo.storage.run_folder import CONFIG, read_settings
+from trpo.storage.run_folder import read_settings
 
 _MOST_ENVS = 16
 

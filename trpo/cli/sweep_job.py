@@ -16,10 +16,12 @@ from omegaconf import DictConfig
 
 from trpo.cli.ledger import Ledger, Outcome
 from trpo.cli.sweep import handle_stop_signals, stop_sweep
+from trpo.envs.lookup import registered
 from trpo.errors import TrpoError, describe
 from trpo.presets import as_dict
+from trpo.storage.layout import METRICS, SUMMARY
 from trpo.storage.progress import Progress
-from trpo.storage.run_folder import METRICS, SUMMARY, RunFolder
+from trpo.storage.run_folder import RunFolder
 
 _POLL_SECONDS = 0.25
 _LINE_SECONDS = 30
@@ -118,6 +120,9 @@ def _record_failure(path: Path, settings: dict[str, Any], earlier_summary: bytes
         if _summary_bytes(path) != earlier_summary and folder.summary().get("status") in ("failed", "stopped"):
             _mark_failed(folder, **cause)
         elif not folder.has_trained:
+            env = settings.get("env")
+            if isinstance(env, dict) and (spec := registered(str(env.get("id")))):
+                env["id"] = spec.id  # as the other jobs name it, so that a report shows them together
             folder.write_settings(settings)
             folder.write_summary("failed", **cause)
 

@@ -14,6 +14,7 @@ from trpo.errors import TrpoError
 from trpo.models.policy import Policy
 from trpo.seeding import isolated
 from trpo.storage.files import load_contents, save_contents
+from trpo.storage.layout import CHECKPOINT, POLICY
 
 _ARRAYS = {"Box": ("low", "high"), "Discrete": ("n", "start"), "MultiDiscrete": ("nvec", "start")}
 
@@ -65,10 +66,10 @@ def policy_path(path: str | os.PathLike[str]) -> Path:
     path = Path(path).expanduser()
     if not path.is_dir():
         return path
-    for name in ("policy.pt", "checkpoint.pt"):
+    for name in (POLICY, CHECKPOINT):
         if (path / name).exists():
             return path / name
-    raise TrpoError(f"{path} holds no policy.pt. Is it a run folder?")
+    raise TrpoError(f"{path} holds no {POLICY}. Is it a run folder?")
 
 
 def load(

@@ -10,6 +10,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from trpo.storage.layout import VIDEO
+
 _LINE_SECONDS = 10
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} steps{postfix}, {remaining} left"
 
@@ -87,7 +89,7 @@ class Progress:
         lines += [
             f"Run folder  {folder}",
             f"Next        {shlex.join(['tensorboard', '--logdir', str(folder)])}",
-            f"            {command('evaluate', folder, '--video', folder / 'video.mp4')}",
+            f"            {command('evaluate', folder, '--video', folder / VIDEO)}",
             f"            {command('export', folder)}",
         ]
         self.say("\n".join(lines))

@@ -17,9 +17,8 @@ from trpo.config import flatten
 from trpo.errors import TrpoError, file_errors
 from trpo.presets import folder_name
 from trpo.storage.files import PARTIAL, load_contents, write_bytes
+from trpo.storage.layout import CHECKPOINT, CONFIG, POLICY, SUMMARY
 
-CONFIG, SUMMARY, METRICS = "config.yaml", "summary.json", "metrics.jsonl"
-POLICY, BEST, CHECKPOINT, VIDEO = "policy.pt", "best.pt", "checkpoint.pt", "video.mp4"
 _LOCK = ".lock"
 
 _FREE_TO_CHANGE = {

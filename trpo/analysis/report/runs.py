@@ -14,8 +14,8 @@ import yaml
 
 from trpo.analysis.report.settings import Settings, flatten
 from trpo.errors import TrpoError
+from trpo.storage.layout import CONFIG, METRICS, SUMMARY
 
-CONFIG, SUMMARY, METRICS = "config.yaml", "summary.json", "metrics.jsonl"
 STATUSES = ("finished", "running", "stopped", "failed", "unknown")
 FINAL_SHARE = 0.1
 
