@@ -1,8 +1,10 @@
 # @package _global_
+num_envs: 32
 gae_lambda: 0.9
 algo:
   max_kl: 0.15
   cg_damping: 1.0
+  fisher_fraction: 0.5
 policy:
   std: 1.0
   final_std: 0.3
