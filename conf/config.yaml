@@ -17,7 +17,7 @@ gamma: 0.99              # discount
 gae_lambda: 0.95         # 0 trusts the critic, 1 trusts the rewards
 normaliser_steps: null   # the observation normaliser stops adapting after this many; null never stops
 workers: 1               # processes, each stepping its share of the envs
-threads: 1               # torch threads per worker; more only helps wide networks and CNNs
+threads: 1               # cores for each worker's part of an update
 device: cpu              # where updates run: cpu, cuda or cuda:N
 learner_memory_mb: 1024  # activations kept during an update; past this they are recomputed
 run_dir: null            # the run's folder; repeat it to resume. null makes a new one under runs/

@@ -135,3 +135,8 @@ def test_workers_know_ids_registered_at_run_time_and_a_fork_does_not_hide_a_deat
         last_update(make, workers=2)
     assert pids()
     assert not any(map(is_running, pids()))
+
+
+def test_two_threads_learn_what_one_does():
+    one, two = (last_update(Gated, threads=count, algo={"fisher_fraction": 0.5}) for count in (1, 2))
+    assert same_weights(one.policy, two.policy)

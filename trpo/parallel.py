@@ -11,8 +11,10 @@ import pickle
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -46,6 +48,20 @@ def _encode(item: object) -> torch.Tensor:
     return torch.frombuffer(stream.getbuffer(), dtype=torch.uint8)
 
 
+def _in_one_process(first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
+    """Two jobs side by side, on half of torch's threads each, are faster than one after the other on all."""
+    threads = torch.get_num_threads()
+    if threads == 1:
+        return first(), second()
+    try:
+        torch.set_num_threads(threads // 2)
+        with ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(threads // 2,)) as pool:
+            second_result = pool.submit(second)
+            return first(), second_result.result()
+    finally:
+        torch.set_num_threads(threads)
+
+
 class Team:
     def __init__(self, rank: int = 0, size: int = 1, store: Any = None, group: Any = None) -> None:
         self.rank, self.size, self._store, self._group = rank, size, store, group
@@ -72,7 +88,7 @@ class Team:
     ) -> tuple[First, Second]:
         """Run two jobs over all ranks' shares, one on rank 0 and one on rank 1. Every rank gets both results."""
         if self.size == 1:
-            return first([share]), second([share])
+            return _in_one_process(partial(first, [share]), partial(second, [share]))
         shares = self._exchange(share, range(self.size), [0, 1])
         result: Any = (first, second)[self.rank](shares) if shares else None
         results = self._exchange(result, [0, 1], range(self.size))

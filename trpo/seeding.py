@@ -28,8 +28,8 @@ def derive_seeds(count: int, seed: int, *keys: int) -> list[int]:
     return (np.random.SeedSequence(seed, spawn_key=keys).generate_state(count) >> 1).tolist()
 
 
-def seed_torch(seed: int, *keys: int) -> None:
-    torch.default_generator.manual_seed(derive_seeds(1, seed, *keys)[0])
+def generator(seed: int, *keys: int) -> torch.Generator:
+    return torch.Generator().manual_seed(derive_seeds(1, seed, *keys)[0])
 
 
 @contextmanager

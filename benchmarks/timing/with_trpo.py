@@ -20,6 +20,7 @@ def matched_settings(work: Work) -> dict:
         "batch_steps": work.batch,
         "gamma": work.gamma,
         "gae_lambda": work.gae_lambda,
+        "normaliser_steps": None,
         "algo": {
             "max_kl": work.max_kl,
             "final_kl_fraction": 1,

@@ -51,14 +51,14 @@ class CriticFit:
         chunks = zip(*(feature.split(self._chunk_rows) for feature in features), strict=True)
         return torch.cat([self.critic([feature.to(self._device) for feature in chunk]) for chunk in chunks]).numpy()
 
-    def fit(self, features: list[Tensor], targets: Tensor) -> float:
+    def fit(self, features: list[Tensor], targets: Tensor, shuffler: torch.Generator | None = None) -> float:
         """Returns the mean squared error over the last epoch, in standardised units."""
         features = [feature.to(self._device) for feature in features]
         self.critic.normaliser.update([Moments.of(targets.numpy())])
         wanted = self.critic.normaliser(targets).float()[:, None].to(self._device)
         minibatches = max(round(len(wanted) / self._config.minibatch), 1)
         for _ in range(self._config.epochs):
-            order = torch.randperm(len(wanted)).to(self._device)
+            order = torch.randperm(len(wanted), generator=shuffler).to(self._device)
             errors = [self._descend(features, wanted, rows) for rows in order.tensor_split(minibatches)]
         loss = float(torch.cat(errors).square().mean())
         if not math.isfinite(loss):

@@ -24,7 +24,7 @@ from trpo.models.moments import Moments
 from trpo.models.policy import Policy
 from trpo.optim import get_params, set_params
 from trpo.parallel import Team
-from trpo.seeding import Stream, derive_seeds, isolated, seed_torch
+from trpo.seeding import Stream, derive_seeds, generator, isolated
 
 Metrics = dict[str, Any]
 State = dict[str, Any]
@@ -94,7 +94,7 @@ class Learner:
 
             batch = make_batch(rollout, policy.encoder, self._fit.values, config.gamma, config.gae_lambda)
             share = _Share(batch, Tally.of(rollout, policy.encoder))
-            # Neither job needs the other's result, so with several workers they run at once.
+            # Neither job needs the other's result, so with several workers or threads they run at once.
             stepped, fitted = self._team.divide(share, self._step_policy, self._fit_critic)
             self._velocity, policy.masked, tallies = stepped.velocity, stepped.masked, stepped.tallies
             fit, critic_metrics = fitted
@@ -147,14 +147,14 @@ class Learner:
 
     def _step_policy(self, shares: Sequence[_Share]) -> _Stepped:
         config, actor, began = self.config, self.policy.actor, time.perf_counter()
-        seed_torch(config.seed, Stream.POLICY_STEP, self.updates)
+        sampler = generator(config.seed, Stream.POLICY_STEP, self.updates)
         batch = Batch.join([share.batch for share in shares])
         advantages, targets = Moments.of(batch.advantages.numpy()), Moments.of(batch.targets.numpy())
         standardised = (batch.advantages - advantages.mean) * float(advantages.inverse_std)
         batch = batch._replace(advantages=standardised.float()).map(lambda tensor: tensor.to(config.device))
         max_kl, std = schedules.max_kl(config, self.steps), actor.mean_std()
         try:
-            objective = Objective(actor.to(config.device), batch, self._chunking, config.algo.entropy_bonus)
+            objective = Objective(actor.to(config.device), batch, self._chunking, config.algo.entropy_bonus, sampler)
             step, velocity = RULES[config.algo.name](objective, config.algo, max_kl, self._velocity.to(config.device))
         finally:
             actor.cpu()  # acting on a few rows is quicker there
@@ -180,9 +180,10 @@ class Learner:
 
     def _fit_critic(self, shares: Sequence[_Share]) -> tuple[FitState, Metrics]:
         began = time.perf_counter()
-        seed_torch(self.config.seed, Stream.CRITIC_FIT, self.updates)
         batch = Batch.join([share.batch for share in shares])
-        loss = self._fit.fit(batch.features, batch.targets)
+        loss = self._fit.fit(
+            batch.features, batch.targets, generator(self.config.seed, Stream.CRITIC_FIT, self.updates)
+        )
         return self._fit.state(), {"critic/loss": loss, "time/critic": time.perf_counter() - began}
 
     @torch.no_grad()

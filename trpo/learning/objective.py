@@ -23,10 +23,17 @@ class _Chunk(NamedTuple):
 class Objective:
     """gain = mean((ratio - 1) advantage) + entropy_bonus x the rise in mean entropy, and the loss is -gain."""
 
-    def __init__(self, actor: Actor, batch: Batch, chunking: Chunking, entropy_bonus: float = 0.0) -> None:
+    def __init__(
+        self,
+        actor: Actor,
+        batch: Batch,
+        chunking: Chunking,
+        entropy_bonus: float = 0.0,
+        sampler: torch.Generator | None = None,
+    ) -> None:
         self.params = get_params(actor)
         self._actor, self._describe, self._batch = actor, as_function(actor), batch
-        self._chunking, self._entropy_bonus = chunking, entropy_bonus
+        self._chunking, self._entropy_bonus, self._sampler = chunking, entropy_bonus, sampler
         self._chunks = []
         # One pass gives both the old distributions and the gradient that every rule starts from.
         params, self._gradient_at_start = self.params.detach().requires_grad_(), torch.zeros_like(self.params)
@@ -71,7 +78,7 @@ class Objective:
         """v -> F v, with F averaged over a random share of the rows."""
         batch = self._batch
         if fraction < 1:
-            chosen = torch.randperm(batch.rows)[: max(round(fraction * batch.rows), 1)]
+            chosen = torch.randperm(batch.rows, generator=self._sampler)[: max(round(fraction * batch.rows), 1)]
             batch = batch.map(lambda tensor: tensor[chosen])
 
         def metric(described: Described) -> "partial[Described]":
