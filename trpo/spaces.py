@@ -61,7 +61,7 @@ class Leaf:
             self.starts = np.broadcast_to(getattr(space, "start", 0), self.shape).astype(np.int64).ravel()
         # Readings are held as float64, so that they are normalised before anything is rounded.
         self.dtype = np.dtype({"readings": np.float64, "choices": np.int64, "image": space.dtype}[self.kind])
-        self._whole = self.dtype.kind != "f"
+        self._whole, self._usual_dtype = self.dtype.kind != "f", np.dtype(space.dtype.name)
 
     def pick(self, value: Any) -> Any:
         try:
@@ -73,8 +73,12 @@ class Leaf:
 
     def read(self, value: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
         """This leaf's part of a nested value, or of a batch of them."""
+        if self.path:
+            value = self.pick(value)
+        if type(value) is np.ndarray and value.dtype is self._usual_dtype and value.shape == batch + self.shape:
+            return value
         try:
-            array = np.asarray(self.pick(value) if self.path else value)
+            array = np.asarray(value)
         except ValueError:
             raise Misfit(f"{self.name} = {value!r:.120}, which is not one array") from None
         kind = array.dtype.kind
@@ -84,14 +88,13 @@ class Leaf:
             raise Misfit(f"{self.name} of shape {array.shape}, where its space has {batch + self.shape}")
         if self._whole and kind == "f" and not (array % 1 == 0).all():
             raise Misfit(f"NaN or fractions in {self.name}, where its space has whole numbers")
-        if (
-            self.kind == "image"
-            and self._whole
-            and array.dtype != self.dtype
-            and (array.astype(self.dtype) != array).any()
-        ):
+        if self._whole and self.kind == "image" and (array.astype(self.dtype) != array).any():
             raise Misfit(f"values in {self.name} that {self.dtype} cannot hold")
         return array
+
+    def rows(self, batch: np.ndarray) -> list[Any]:
+        """A Box of shape () has arrays for members, where indexing gives scalars."""
+        return list(batch) if self.shape or self.kind == "choices" else list(map(np.asarray, batch))
 
     def first_fault(self, batch: np.ndarray) -> tuple[int, str] | None:
         """The first row with a NaN, an infinity or a choice out of range, and what is wrong with it."""
@@ -140,6 +143,7 @@ class Layout:
         self.leaves = list(_walk(space, (), role))
         if not sum(leaf.size for leaf in self.leaves):
             raise TrpoError(f"The {role} space {space} is empty.")
+        self._numbered = list(enumerate(self.leaves))  # quicker than a zip at every step of every env
         self._nested = _children(space) is not None
         self._choices = [leaf for leaf in self.leaves if leaf.kind == "choices"]
         self.counts = np.array([count for leaf in self._choices for count in leaf.counts], np.int64)
@@ -152,15 +156,15 @@ class Layout:
         return [np.empty(batch + leaf.shape, leaf.dtype) for leaf in self.leaves]
 
     def write(self, arrays: Arrays, row: int, value: Any) -> None:
-        for leaf, array in zip(self.leaves, arrays, strict=False):
-            array[row] = leaf.read(value)
+        for index, leaf in self._numbered:
+            arrays[index][row] = leaf.read(value)
 
     def batch_of_one(self, value: Any) -> Arrays:
         return [leaf.read(value).astype(leaf.dtype, order="C")[None] for leaf in self.leaves]
 
     def first_fault(self, arrays: Arrays) -> tuple[int, str] | None:
-        for leaf, array in zip(self.leaves, arrays, strict=False):
-            if fault := leaf.first_fault(array):
+        for index, leaf in self._numbered:
+            if fault := leaf.first_fault(arrays[index]):
                 return fault
         return None
 
@@ -170,11 +174,10 @@ class Layout:
 
     def members(self, arrays: Arrays) -> Sequence[Any]:
         """Each row of a batch as a member of the space."""
-        rows = [
-            [np.asarray(value) for value in array] if array.ndim == 1 and leaf.kind != "choices" else list(array)
-            for leaf, array in zip(self.leaves, arrays, strict=False)
-        ]
-        return [self.nest(values) for values in zip(*rows, strict=True)] if self._nested else rows[0]
+        if not self._nested:
+            return self.leaves[0].rows(arrays[0])
+        by_leaf = [leaf.rows(arrays[index]) for index, leaf in self._numbered]
+        return [self.nest(values) for values in zip(*by_leaf, strict=True)]
 
     def read_mask(self, mask: Any) -> np.ndarray:
         """An action mask as one flag for each value of each choice, true where it is legal."""

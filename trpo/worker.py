@@ -1,7 +1,9 @@
 """`python -m trpo.worker STORE RANK SIZE`: what each extra process of `workers=N` runs."""
 
+import gc
 import os
 import shutil
+import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +23,8 @@ def main(store_path: str, rank: int, size: int) -> None:
         with suppress(Exception), local_team(store_path, rank, size) as team:
             follow(team)
     finally:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # it is on its way out already
+        gc.freeze()  # spares the exit a last collection over all of torch's objects
         if os.getppid() != parent:
             shutil.rmtree(os.path.dirname(store_path), ignore_errors=True)
 

@@ -1,7 +1,9 @@
 """What the rest of the trainer knows of environments."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import starmap
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -65,7 +67,7 @@ class Envs(ABC):
     def step(self, actions: Arrays) -> Outcome:
         self._steps += 1
         rewards, last_steps, idle = self._step(actions)
-        if np.count_nonzero(np.isfinite(rewards)) < self.count:
+        if not math.isfinite(sum(rewards.tolist())):
             env = int(np.isfinite(rewards).argmin())
             raise self._fault(env, f"{'NaN' if np.isnan(rewards[env]) else rewards[env]} in reward")
         self._check()
@@ -73,7 +75,7 @@ class Envs(ABC):
             rewards[env] = 0
             self._episode_starts[env] = self._steps
         self._returns += rewards
-        return Outcome(rewards, [self._end_episode(*last_step) for last_step in last_steps], idle)
+        return Outcome(rewards, list(starmap(self._end_episode, last_steps)), idle)
 
     def step_cap(self, asked: int | None) -> int:
         """The steps after which to give up on an episode that is being scored."""
@@ -102,7 +104,7 @@ class Envs(ABC):
         length, episode_return = self._steps - self._episode_starts[env], float(self._returns[env])
         self._episode_starts[env], self._returns[env] = self._steps, 0
         if success is not None:
-            success, self.reports_success = _number(success, "info['is_success']"), True
+            success, self.reports_success = read_number(success, "info['is_success']"), True
         return Ending(env, terminated, observation, episode_return, length, success)
 
     def _set_mask(self, env: int, mask: Any) -> None:
@@ -115,7 +117,7 @@ class Envs(ABC):
 
     def _log_info(self, key: str, value: Any) -> None:
         if value is not None:
-            self.info_values[key].append(_number(value, f"info[{key!r}]"))
+            self.info_values[key].append(read_number(value, f"info[{key!r}]"))
 
     def _check(self) -> None:
         if fault := self.observation_layout.first_fault(self.observations):
@@ -129,12 +131,8 @@ class Envs(ABC):
         return TrpoError(f"{who} returned {what}, at {when}.")
 
 
-def _number(value: Any, name: str) -> float:
+def read_number(value: Any, name: str) -> float:
     array = np.asarray(value)
     if array.size != 1 or array.dtype.kind not in "fiub":
         raise Misfit(f"{name} = {value!r:.60} (shape {array.shape}), where one number is needed")
     return float(array.item())
-
-
-def read_reward(reward: Any) -> float:
-    return reward if isinstance(reward, float | int | np.floating) else _number(reward, "reward")  # type: ignore[return-value]

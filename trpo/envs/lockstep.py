@@ -6,9 +6,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from trpo.envs.contract import Envs, read_reward
+from trpo.envs.contract import Envs, read_number
 from trpo.spaces import Arrays, Misfit
 
+_NUMBERS = (float, int, np.floating)
 _STEP_RESULT = "(observation, reward, terminated, truncated, info dict)"
 
 
@@ -46,7 +47,8 @@ class Lockstep(Envs):
         self._set_mask(index, result[1].get("action_mask"))
 
     def _step(self, actions: Arrays) -> tuple[np.ndarray, list[tuple[int, bool, Arrays, Any]], Sequence[int]]:
-        rewards, last_steps, idle = np.zeros(self.count), [], self._retired.copy()
+        rewards: list[Any] = [0.0] * self.count
+        last_steps, idle = [], self._retired.copy()
         write, observations = self.observation_layout.write, self.observations
         try:
             for index, action in enumerate(self.action_layout.members(actions)):
@@ -58,7 +60,7 @@ class Lockstep(Envs):
                     ended, mask = bool(terminated or truncated), info.get("action_mask")
                 except (TypeError, ValueError, AttributeError):
                     raise Misfit(f"{result!r:.200} from step(), not {_STEP_RESULT}") from None
-                rewards[index] = read_reward(reward)
+                rewards[index] = reward if isinstance(reward, _NUMBERS) else read_number(reward, "reward")
                 for key in self.info_values:
                     self._log_info(key, info.get(key))
                 if ended:
@@ -74,7 +76,7 @@ class Lockstep(Envs):
                         self._set_mask(index, mask)
         except Misfit as misfit:
             raise self._fault(index, misfit) from None
-        return rewards, last_steps, idle
+        return np.array(rewards, np.float64), last_steps, idle
 
     def close(self, orderly: bool = True) -> None:
         if self._owned:

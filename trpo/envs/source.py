@@ -119,8 +119,9 @@ class EnvSource:
         """One env with its wrappers and time limit, or the vector env that a factory returns."""
         kwargs, limit = _own_containers(self.config.kwargs) | extra_kwargs, self.config.max_episode_steps
         if isinstance(self.origin, EnvSpec):
-            # Every value that an env returns is checked by Envs, which can say more than gymnasium's checker.
-            make = partial(gymnasium.make, self.origin, max_episode_steps=limit, disable_env_checker=True)
+            # Envs calls in the right order and checks every value, so gymnasium's two checkers would only cost time.
+            spec = replace(self.origin, order_enforce=False, disable_env_checker=True)
+            make = partial(gymnasium.make, spec, max_episode_steps=limit)
             env, limit = self._call(make, kwargs), None
         else:
             env = self.origin if self.is_ready_made else self._call(self.origin, kwargs)

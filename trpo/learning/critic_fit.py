@@ -29,7 +29,7 @@ class FitState(NamedTuple):
 class CriticFit:
     def __init__(self, critic: Critic, config: CriticConfig, device: str, chunk_rows: int) -> None:
         self.critic, self._config, self._device, self._chunk_rows = critic, config, device, chunk_rows
-        critic.network.to(device)
+        self._predict = critic.network.to(device).forward
         self._weights = [weight for weight in critic.parameters() if weight.requires_grad]
         params = get_params(critic)
         # The weights become views of one vector, which Adam then updates in a single call.
@@ -59,26 +59,34 @@ class CriticFit:
         minibatches = max(round(len(wanted) / self._config.minibatch), 1)
         for _ in range(self._config.epochs):
             order = torch.randperm(len(wanted), generator=shuffler).to(self._device)
-            errors = [self._descend(features, wanted, rows) for rows in order.tensor_split(minibatches)]
+            shuffled = zip(order.tensor_split(minibatches), wanted[order].tensor_split(minibatches), strict=True)
+            errors = [self._descend(features, *minibatch) for minibatch in shuffled]
         loss = float(torch.cat(errors).square().mean())
         if not math.isfinite(loss):
             raise TrpoError("The critic's loss is not finite. Lower critic.lr, or check critic.network.")
         return loss
 
-    def _descend(self, features: list[Tensor], wanted: Tensor, rows: Tensor) -> Tensor:
-        """One Adam step on half the mean squared error. Returns the errors."""
-        errors, gradient = [], None
-        for chunk in [rows] if len(rows) <= self._chunk_rows else rows.split(self._chunk_rows):
-            predicted = self.critic.network.forward(*[feature.index_select(0, chunk) for feature in features])
-            errors.append(predicted.detach() - wanted.index_select(0, chunk))
-            slopes = pull_back([predicted], [errors[-1] / len(rows)], self._weights)
-            flat = torch.cat([slope.flatten() for slope in slopes])
-            gradient = flat if gradient is None else gradient.add_(flat)
-        assert gradient is not None
+    def _slope(self, features: list[Tensor], rows: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+        """The gradient of half the summed squared error, and the errors."""
+        if rows.numel() > self._chunk_rows:
+            chunks = zip(rows.split(self._chunk_rows), wanted.split(self._chunk_rows), strict=True)
+            gradient, errors = torch.zeros_like(self._state[0]), []
+            for chunk in chunks:
+                own_gradient, own_errors = self._slope(features, *chunk)
+                gradient += own_gradient
+                errors.append(own_errors)
+            return gradient, torch.cat(errors)
+        predicted = self._predict(*[feature.index_select(0, rows) for feature in features])
+        error = predicted.detach() - wanted
+        return torch.cat(list(map(torch.flatten, pull_back([predicted], [error], self._weights)))), error
+
+    def _descend(self, features: list[Tensor], rows: Tensor, wanted: Tensor) -> Tensor:
+        """One Adam step on the mean, which differs from one on the sum only in epsilon. Returns the errors."""
+        gradient, errors = self._slope(features, rows, wanted)
         params, mean, square, steps = self._state
         # The functional form: the Adam class imports the compiler, which takes longer than learning CartPole.
         adam(
             [params], [gradient], [mean], [square], [], [steps], fused=True, lr=self._config.lr,
-            beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0.0, amsgrad=False, maximize=False,
+            beta1=0.9, beta2=0.999, eps=1e-8 * rows.numel(), weight_decay=0.0, amsgrad=False, maximize=False,
         )  # fmt: skip
-        return errors[0] if len(errors) == 1 else torch.cat(errors)
+        return errors

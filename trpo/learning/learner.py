@@ -32,7 +32,7 @@ State = dict[str, Any]
 
 _WARM_UP_SHARE = 4
 """The first 1/4 of a run's first batch only sets the normaliser."""
-_DRIFT_ROWS = 256
+_DRIFT_ROWS = 128
 """Rows on which the KL caused by updating the normaliser is measured."""
 
 

@@ -10,8 +10,8 @@ from trpo.errors import TrpoError
 from trpo.learning.batch import Batch
 from trpo.learning.memory import Chunking
 from trpo.models.actor import Actor, Described
-from trpo.optim import as_function, fisher_product, get_params
-from trpo.optim.fisher import Product
+from trpo.optim import as_function, get_params
+from trpo.optim.fisher import Linearisation, Product
 
 
 class _Chunk(NamedTuple):
@@ -34,18 +34,27 @@ class Objective:
         self.params = get_params(actor)
         self._actor, self._describe, self._batch = actor, as_function(actor), batch
         self._chunking, self._entropy_bonus, self._sampler = chunking, entropy_bonus, sampler
-        self._chunks = []
-        # One pass gives both the old distributions and the gradient that every rule starts from.
-        params, self._gradient_at_start = self.params.detach().requires_grad_(), torch.zeros_like(self.params)
-        for chunk in batch.chunks(chunking.rows):
-            described = self._at(chunk, params)
-            old = [tensor.detach() for tensor in described]
-            self._chunks.append(_Chunk(chunk, old, actor.log_prob(old, chunk.samples)))
-            self._gradient_at_start -= torch.autograd.grad(self._gain(self._chunks[-1], described), params)[0]
+        self._chunks: list[_Chunk] = []
+        self._linearised: list[Linearisation] = []
+        self._gradient_at_start = torch.zeros_like(self.params)
+        # One pass gives the old distributions, the gradient that every rule starts from, and the Fisher's graphs.
+        for rows in batch.chunks(chunking.rows):
+            linearised = self._linearise(rows)
+            chunk = _Chunk(rows, linearised.outputs, actor.log_prob(linearised.outputs, rows.samples))
+            described = [tensor.detach().requires_grad_() for tensor in chunk.old]
+            self._gradient_at_start -= linearised.pull_back(
+                torch.autograd.grad(self._gain(chunk, described), described)
+            )
+            self._chunks.append(chunk)
+            if len(self._linearised) < chunking.kept:
+                self._linearised.append(linearised)
         self.entropy = sum(float(actor.entropy(chunk.old).sum()) for chunk in self._chunks) / batch.rows
 
     def _at(self, chunk: Batch, params: Tensor) -> Described:
         return self._describe(params, chunk.features, chunk.masks)
+
+    def _linearise(self, chunk: Batch) -> Linearisation:
+        return Linearisation(partial(self._at, chunk), self.params)
 
     def _gain(self, chunk: _Chunk, new: Described) -> Tensor:
         log_ratio = self._actor.log_prob(new, chunk.batch.samples) - chunk.old_log_prob
@@ -76,19 +85,17 @@ class Objective:
 
     def fisher(self, fraction: float = 1.0) -> Product:
         """v -> F v, with F averaged over a random share of the rows."""
-        batch = self._batch
+        batch, linearised, self._linearised = self._batch, self._linearised, []
         if fraction < 1:
             chosen = torch.randperm(batch.rows, generator=self._sampler)[: max(round(fraction * batch.rows), 1)]
-            batch = batch.map(lambda tensor: tensor[chosen])
+            batch, linearised = batch.map(lambda tensor: tensor[chosen]), []
 
         def metric(described: Described) -> "partial[Described]":
             return partial(_scale, [diagonal / batch.rows for diagonal in self._actor.fisher_diagonals(described)])
 
-        def linearise(chunk: Batch) -> Product:
-            return fisher_product(partial(self._at, chunk), self.params, metric)
-
         chunks = batch.chunks(self._chunking.rows)
-        kept, redone = list(map(linearise, chunks[: self._chunking.kept])), chunks[self._chunking.kept :]
+        kept = [each.fisher(metric) for each in linearised or map(self._linearise, chunks[: self._chunking.kept])]
+        redone = chunks[len(kept) :]
 
         def product(vector: Tensor) -> Tensor:
             try:
@@ -100,7 +107,7 @@ class Objective:
             for own in kept[1:]:
                 total += own(vector)
             for chunk in redone:
-                total += linearise(chunk)(vector)
+                total += self._linearise(chunk).fisher(metric)(vector)
             return total
 
         return product

@@ -46,9 +46,11 @@ def collect(policy: Policy, envs: Envs, steps: int) -> Rollout:
     current = [torch.from_numpy(array) for array in envs.observations]
     noise, inference_mode = _noise_stream(policy, envs.count), torch.inference_mode()
 
+    storing = list(zip(observations, envs.observations, strict=True))
+
     row = taken = 0
     while True:
-        for stored, array in zip(observations, envs.observations, strict=False):
+        for stored, array in storing:
             stored[row] = array
         if taken >= steps:
             break
@@ -60,7 +62,7 @@ def collect(policy: Policy, envs: Envs, steps: int) -> Rollout:
         # Only the policy runs in inference mode: an env may use autograd itself.
         with inference_mode:
             sample, actions = policy.forward(current, mask, next(noise))
-        rewards[row], ended, idle = envs.step([action.numpy() for action in actions])
+        rewards[row], ended, idle = envs.step(list(map(Tensor.numpy, actions)))
         samples.append(sample)
         for ending in ended:
             endings.append((row, ending))

@@ -33,6 +33,7 @@ class Encoder(QuickModule):
         )
         self.images = [layout.leaves[index] for index in self._images]
         readings = sum(layout.leaves[index].size for index in self._readings)
+        self._is_one_vector = [(leaf.kind, len(leaf.shape)) for leaf in layout.leaves] == [("readings", 1)]
         self.normaliser = Normaliser(readings)
         self.vector_size = readings + layout.mask_width
         if self._choices:
@@ -43,10 +44,11 @@ class Encoder(QuickModule):
             self._choice_of, self._value_of = torch.from_numpy(choice_of), torch.from_numpy(value_of)
 
     def forward(self, leaves: Sequence[Tensor]) -> list[Tensor]:
+        if self._is_one_vector:
+            return [self._standardise(leaves[0])]
         blocks = []
         if self._readings:
-            readings = _side_by_side([leaves[index] for index in self._readings])
-            blocks.append(self.normaliser.forward(readings).clamp_(-CLIP, CLIP).float())
+            blocks.append(self._standardise(_side_by_side([leaves[index] for index in self._readings])))
         if self._choices:
             choices = _side_by_side([leaves[index] for index in self._choices])
             if choices.shape[1] > 1:
@@ -54,6 +56,9 @@ class Encoder(QuickModule):
             blocks.append((choices == self._value_of).float())
         vector = [_side_by_side(blocks)] if blocks else []
         return vector + [leaves[index] for index in self._images]
+
+    def _standardise(self, readings: Tensor) -> Tensor:
+        return self.normaliser.forward(readings).clamp_(-CLIP, CLIP).float()
 
     def moments(self, leaves: Arrays) -> Moments:
         """Of the readings in a batch, for `normaliser.update`."""

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from trpo.models.quick_module import QuickModule
+
 _ROUNDING = 1e-13
 """A spread below this share of the mean is rounding error, and counts as none."""
 
@@ -39,7 +41,7 @@ class Moments(NamedTuple):
         return np.divide(1, std, out=np.zeros_like(std), where=std > _ROUNDING * np.abs(self.mean))
 
 
-class Normaliser(nn.Module):
+class Normaliser(QuickModule):
     """Standardises by the moments of all that it was given. Until then its output is 0."""
 
     def __init__(self, *shape: int) -> None:

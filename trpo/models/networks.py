@@ -37,22 +37,24 @@ _HIDDEN_GAIN = math.sqrt(2)
 class MLP(nn.Module):
     """At these sizes, looking up and calling a module for each layer would cost more than the arithmetic.
 
-    So the weights sit side by side, as [inputs, outputs], which spares autograd a transpose.
+    So the weights sit side by side. The hidden ones are [inputs, outputs], which spares autograd a transpose.
+    The last is [outputs, inputs], which multiplies three times as fast when the outputs are few.
     """
 
     def __init__(self, sizes: Sequence[int], activation: str, output_gain: float) -> None:
         super().__init__()
         self._activation = _ACTIVATIONS[activation]
-        for layer, shape in enumerate(pairwise(sizes)):
-            gain = output_gain if layer == len(sizes) - 2 else _HIDDEN_GAIN
+        for layer, (inputs, outputs) in enumerate(pairwise(sizes)):
+            is_last = layer == len(sizes) - 2
+            shape, gain = ((outputs, inputs), output_gain) if is_last else ((inputs, outputs), _HIDDEN_GAIN)
             self.register_parameter(f"weight{layer}", nn.Parameter(nn.init.orthogonal_(torch.empty(shape), gain)))
-            self.register_parameter(f"bias{layer}", nn.Parameter(torch.zeros(shape[1])))
+            self.register_parameter(f"bias{layer}", nn.Parameter(torch.zeros(outputs)))
 
     def forward(self, x: Tensor) -> Tensor:
         tensors: list[Any] = [*self._parameters.values()]
         for index in range(0, len(tensors) - 2, 2):
             x = self._activation(torch.addmm(tensors[index + 1], x, tensors[index]))
-        return torch.addmm(tensors[-1], x, tensors[-2])
+        return functional.linear(x, tensors[-2], tensors[-1])
 
 
 def _convolutions(channels: int, height: int, width: int) -> tuple[nn.Module, int]:

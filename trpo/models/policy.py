@@ -31,7 +31,7 @@ class Policy(QuickModule):
         self, observations: Sequence[Tensor], mask: Tensor | None = None, noise: Sequence[Tensor] | None = None
     ) -> tuple[list[Tensor], list[Tensor]]:
         """Samples and the actions that they stand for, a batch for each leaf. Without noise, the likeliest."""
-        if isinstance(observations, Tensor):
+        if type(observations) is Tensor:
             raise TrpoError("To get an action for an observation, call policy.act(observation).")
         actor = self.actor
         samples, actions = [], []

@@ -1,4 +1,4 @@
-"""A module whose submodules are plain attributes."""
+"""A module whose submodules and buffers are plain attributes."""
 
 from typing import Any
 
@@ -6,9 +6,12 @@ from torch import nn
 
 
 class QuickModule(nn.Module):
-    """`nn.Module` finds a submodule only after the ordinary lookup has failed, which adds up when acting."""
+    """`nn.Module` finds them only after the ordinary lookup has failed, which adds up when acting.
+
+    Its buffers must be changed in place, and stay on the CPU.
+    """
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        if isinstance(value, nn.Module):
+        if isinstance(value, nn.Module | nn.Buffer):
             self.__dict__[name] = value

@@ -20,29 +20,48 @@ Metric = Callable[[Outputs], Callable[[Outputs], Outputs]]
 """Given the outputs, returns the map t -> M t, with M divided by the number of rows."""
 
 
-@torch.enable_grad()
-def fisher_product(forward: Callable[[Tensor], Tensor | Outputs], params: Tensor, metric: Metric) -> Product:
-    """The map v -> F v at `params`, where `forward(params)` gives the distribution's parameters.
+class Linearisation:
+    """The Jacobian of `forward` at `params`, as products. The model runs once, here.
 
-    The model runs once, here. u -> J^T u is linear in u, so differentiating its graph in u gives
-    J v: each product is two backward passes over retained graphs, and needs no second derivative.
+    u -> J^T u is linear in u, so differentiating its graph in u gives J v. Either product is one
+    backward pass over a retained graph, and needs no second derivative.
     """
-    params = params.detach().requires_grad_()
-    # The fused attention kernels have no differentiable backward pass.
-    with FirstOrderConvolutions(), sdpa_kernel(SDPBackend.MATH):
-        result = forward(params)
-    outputs = [result] if isinstance(result, Tensor) else list(result)
-    # A constant output, such as a fixed standard deviation, is given a Jacobian of zero.
-    outputs = [output if output.requires_grad else output + 0 * params[0] for output in outputs]
-    probes = [torch.zeros_like(output, requires_grad=True) for output in outputs]
-    transposed = pull_back(outputs, probes, [params], retain_graph=True, create_graph=True)
-    apply_metric = metric([output.detach() for output in outputs])
 
-    def product(vector: Tensor) -> Tensor:
-        tangents = pull_back(transposed, [vector], probes, retain_graph=True)
-        return pull_back(outputs, apply_metric(tangents), [params], retain_graph=True)[0]
+    @torch.enable_grad()
+    def __init__(self, forward: Callable[[Tensor], Tensor | Outputs], params: Tensor) -> None:
+        self._params = params = params.detach().requires_grad_()
+        # The fused attention kernels have no differentiable backward pass.
+        with FirstOrderConvolutions(), sdpa_kernel(SDPBackend.MATH):
+            result = forward(params)
+        outputs = [result] if isinstance(result, Tensor) else result
+        # A constant output, such as a fixed standard deviation, is given a Jacobian of zero.
+        self._outputs = [output if output.requires_grad else output + 0 * params[0] for output in outputs]
+        self.outputs = [output.detach() for output in outputs]
+        self._probes: Outputs = []
+        self._transposed: Outputs = []
 
-    return product
+    def pull_back(self, cotangents: Outputs) -> Tensor:
+        """J^T u. The first call also records the graph that `push_forward` needs, which any u serves for."""
+        if self._transposed:
+            return pull_back(self._outputs, cotangents, [self._params], retain_graph=True)[0]
+        self._probes = [cotangent.detach().requires_grad_() for cotangent in cotangents]
+        self._transposed = pull_back(self._outputs, self._probes, [self._params], retain_graph=True, create_graph=True)
+        return self._transposed[0].detach()
+
+    def push_forward(self, vector: Tensor) -> Outputs:
+        """J v."""
+        if not self._transposed:
+            self.pull_back(list(map(torch.zeros_like, self.outputs)))
+        return pull_back(self._transposed, [vector], self._probes, retain_graph=True)
+
+    def fisher(self, metric: Metric) -> Product:
+        apply_metric = metric(self.outputs)
+        return lambda vector: self.pull_back(apply_metric(self.push_forward(vector)))
+
+
+def fisher_product(forward: Callable[[Tensor], Tensor | Outputs], params: Tensor, metric: Metric) -> Product:
+    """The map v -> F v at `params`, where `forward(params)` gives the distribution's parameters."""
+    return Linearisation(forward, params).fisher(metric)
 
 
 def kl_metric(family: Callable[..., Distribution]) -> Metric:
