@@ -80,19 +80,9 @@ def _sweep_folder(run_dir: object, now: str) -> str:
     return f"runs/sweep_{now}" if run_dir is None else os.path.expanduser(str(run_dir))
 
 
-def _settings_help() -> str:
-    settings = (CONF / "config.yaml").read_text(encoding="utf-8").partition("\n\n")[2]
-    rows = [line.partition("  # ") for line in re.sub(r"\$\{hydra:.*?\}", "as in env=", settings).split("\n")]
-    width = max(len(setting.rstrip()) for setting, _, _ in rows)
-    table = "\n".join(f"{setting.rstrip():{width}}  {meaning}".rstrip() for setting, _, meaning in rows)
-    presets, algos = (", ".join(choices(group)) for group in ("env", "algo"))
-    return f"Presets (env=): {presets}\nMethods (algo=): {algos}\n\nSettings, before any preset:\n\n{table}"
-
-
 OmegaConf.register_new_resolver("trpo.task_of", _task_of, replace=True)
 OmegaConf.register_new_resolver("trpo.job_folder", _job_folder, replace=True)
 OmegaConf.register_new_resolver("trpo.sweep_folder", _sweep_folder, replace=True)
-OmegaConf.register_new_resolver("trpo.settings_help", _settings_help, replace=True)
 
 
 class _OwnPresets(FileConfigSource):

@@ -201,7 +201,7 @@ class Layout:
 def _flags(mask: Any, leaf: Leaf | None = None) -> np.ndarray:
     if mask is None and leaf is not None:
         return np.ones(leaf.counts.sum(), bool)
-    if isinstance(mask, list | tuple) and len(mask) and not np.isscalar(mask[0]):
+    if isinstance(mask, (list, tuple)) and len(mask) and not np.isscalar(mask[0]):
         return np.concatenate([_flags(part) for part in mask])
     array = np.asarray(mask).ravel()
     flags = array.astype(bool)

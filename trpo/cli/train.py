@@ -14,6 +14,7 @@ from omegaconf import DictConfig
 from trpo.cli.messages import plain_errors
 from trpo.cli.overrides import prepare
 from trpo.cli.sweep import Sweep
+from trpo.cli.usage import usage
 from trpo.config import Config, parse
 from trpo.presets import CONF, as_dict, reading_settings
 from trpo.processes import Workers
@@ -50,6 +51,9 @@ def job(composed: DictConfig) -> float | None:
 
 
 def main() -> None:
+    if {"-h", "--help"} & set(sys.argv[1:]):
+        print(usage())
+        return
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra raises its errors, rather than printing them
     with plain_errors(), Sweep(), reading_settings():
         sys.argv[1:] = prepare(sys.argv[1:])

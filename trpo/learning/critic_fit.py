@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from trpo.config import CriticConfig
 from trpo.errors import TrpoError
@@ -14,6 +13,8 @@ from trpo.models.critic import Critic
 from trpo.models.moments import Moments
 from trpo.optim import get_params
 from trpo.optim.autodiff import pull_back
+
+_ONE = torch.ones((), dtype=torch.float32)
 
 
 class FitState(NamedTuple):
@@ -84,9 +85,10 @@ class CriticFit:
         """One Adam step on the mean, which differs from one on the sum only in epsilon. Returns the errors."""
         gradient, errors = self._slope(features, rows, wanted)
         params, mean, square, steps = self._state
-        # The functional form: the Adam class imports the compiler, which takes longer than learning CartPole.
-        adam(
-            [params], [gradient], [mean], [square], [], [steps], fused=True, lr=self._config.lr,
+        # The kernel of torch.optim.Adam(fused=True). The class itself imports the compiler, which takes
+        # longer than learning CartPole, and would add a tenth to each step.
+        torch._fused_adam_(
+            [params], [gradient], [mean], [square], [], [steps.add_(_ONE)], lr=self._config.lr,
             beta1=0.9, beta2=0.999, eps=1e-8 * rows.numel(), weight_decay=0.0, amsgrad=False, maximize=False,
         )  # fmt: skip
         return errors
