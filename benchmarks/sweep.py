@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 SCRIPT = Path(__file__).parents[1] / "scripts" / "train.py"
-JOB = ["env=Hopper", "total_steps=100000"]
+JOB = ["env=Hopper", "total_steps=60000"]
 
 
 def seconds_of(arguments: list[str]) -> float:

@@ -155,10 +155,6 @@ class Layout:
     def empty(self, *batch: int) -> Arrays:
         return [np.empty(batch + leaf.shape, leaf.dtype) for leaf in self.leaves]
 
-    def write(self, arrays: Arrays, row: int, value: Any) -> None:
-        for index, leaf in self._numbered:
-            arrays[index][row] = leaf.read(value)
-
     def batch_of_one(self, value: Any) -> Arrays:
         return [leaf.read(value).astype(leaf.dtype, order="C")[None] for leaf in self.leaves]
 

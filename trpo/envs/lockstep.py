@@ -27,6 +27,8 @@ class Lockstep(Envs):
         super().__init__(len(envs), envs[0].observation_space, envs[0].action_space, info_keys)
         self.envs, self._owned = envs, owned
         self.time_limit = _time_limit(envs[0])
+        leaves = self.observation_layout.leaves
+        self._readers = [(leaf.read, array) for leaf, array in zip(leaves, self.observations, strict=True)]
         self._one_episode = False
         self._retired: list[int] = []
 
@@ -43,13 +45,13 @@ class Lockstep(Envs):
         result = env.reset() if seed is None else env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise Misfit(f"{result!r:.200} from reset(), not (observation, info dict)")
-        self.observation_layout.write(self.observations, index, result[0])
+        for read, array in self._readers:
+            array[index] = read(result[0])
         self._set_mask(index, result[1].get("action_mask"))
 
     def _step(self, actions: Arrays) -> tuple[np.ndarray, list[tuple[int, bool, Arrays, Any]], Sequence[int]]:
         rewards: list[Any] = [0.0] * self.count
         last_steps, idle = [], self._retired.copy()
-        write, observations = self.observation_layout.write, self.observations
         try:
             for index, action in enumerate(self.action_layout.members(actions)):
                 if index in idle:
@@ -71,7 +73,8 @@ class Lockstep(Envs):
                     else:
                         self._start_episode(index, None)
                 else:
-                    write(observations, index, observation)
+                    for read, array in self._readers:
+                        array[index] = read(observation)
                     if mask is not None or self.masks is not None:
                         self._set_mask(index, mask)
         except Misfit as misfit:

@@ -40,6 +40,11 @@ class Moments(NamedTuple):
         std = np.sqrt(self.variance)
         return np.divide(1, std, out=np.zeros_like(std), where=std > _ROUNDING * np.abs(self.mean))
 
+    @property
+    def shift(self) -> np.ndarray:
+        """Standardising is then one multiply-add, which in float64 loses no more than the values' own rounding."""
+        return -self.mean * self.inverse_std
+
 
 class Normaliser(QuickModule):
     """Standardises by the moments of all that it was given. Until then its output is 0."""
@@ -47,19 +52,19 @@ class Normaliser(QuickModule):
     def __init__(self, *shape: int) -> None:
         super().__init__()
         self.rows = nn.Buffer(torch.zeros((), dtype=torch.float64))
-        self.mean, self.variance, self.inverse_std = (
-            nn.Buffer(torch.zeros(shape, dtype=torch.float64)) for _ in range(3)
+        self.mean, self.variance, self.inverse_std, self.shift = (
+            nn.Buffer(torch.zeros(shape, dtype=torch.float64)) for _ in range(4)
         )
 
     def update(self, parts: Iterable[Moments]) -> None:
         total = Moments(float(self.rows), self.mean.numpy(), self.variance.numpy())
         for part in parts:
             total = total.merge(part)
-        for name in ("rows", "mean", "variance", "inverse_std"):
+        for name in ("rows", "mean", "variance", "inverse_std", "shift"):
             getattr(self, name).copy_(torch.tensor(getattr(total, name), dtype=torch.float64))
 
     def forward(self, values: Tensor) -> Tensor:
-        return (values - self.mean).mul_(self.inverse_std)
+        return torch.addcmul(self.shift, values, self.inverse_std)
 
     def restore(self, standardised: Tensor) -> Tensor:
         return standardised.double() * self.variance.sqrt() + self.mean
