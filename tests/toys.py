@@ -43,8 +43,8 @@ class Bandit(gym.Env):
     """One step an episode, on any spaces. Refuses an action outside its space."""
 
     def __init__(self, observation_space=None, action_space=None, pay=lambda observation, action: 0.0):
-        self.observation_space = observation_space or Box(-1, 1, (2,))
-        self.action_space, self.pay = action_space or Discrete(2), pay
+        self.observation_space = Box(-1, 1, (2,)) if observation_space is None else observation_space
+        self.action_space, self.pay = Discrete(2) if action_space is None else action_space, pay
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

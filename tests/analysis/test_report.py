@@ -10,6 +10,7 @@ import pytest
 import scipy.stats
 from omegaconf import OmegaConf
 
+from tests.support import ROOT
 from trpo.analysis.report import figures
 from trpo.analysis.report.curves import learning_curves
 from trpo.analysis.report.groups import group_runs
@@ -188,7 +189,7 @@ def test_each_run_is_found_once(sweep, add_run, report):
 
 @pytest.mark.parametrize(("name", "message"), [("", "Found no run"), ("absent", "is not a folder")])
 def test_a_folder_without_runs_is_refused(sweep, name, message):
-    done = subprocess.run([sys.executable, "scripts/report.py", sweep / name], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, ROOT / "scripts/report.py", sweep / name], capture_output=True, text=True)
     assert done.returncode == 1
     assert message in done.stderr
     assert "Traceback" not in done.stderr

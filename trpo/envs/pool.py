@@ -1,5 +1,6 @@
 """envpool's simulators, presented as a gymnasium vector env."""
 
+import warnings
 from typing import Any
 
 import gymnasium
@@ -24,7 +25,8 @@ class Pool(VectorEnv):
         self._task, self._options = task, {**kwargs, "num_envs": count, "num_threads": threads}
         self._pool = self._make(0)
         self.max_episode_steps = self._pool.config["max_episode_steps"]
-        own = self._pool.observation_space, self._pool.action_space
+        with warnings.catch_warnings(action="ignore"):  # envpool gives float64 bounds to float32 spaces
+            own = self._pool.observation_space, self._pool.action_space
         twins = (twin.observation_space, twin.action_space) if twin else own
         if [space.shape for space in own] != [space.shape for space in twins]:
             raise TrpoError(f"envpool's {task} has other spaces than gymnasium's, so a policy would not carry over.")

@@ -24,7 +24,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from trpo.config import Config, flatten
 from trpo.errors import file_errors
-from trpo.storage.files import write_bytes
+from trpo.storage.files import AppendOnly, write_bytes
 
 SCORE = "eval/final_return"
 _TABLE_METRICS = (SCORE, "episode/return")
@@ -134,13 +134,12 @@ def _records_until(path: Path, steps: int) -> Iterator[bytes]:
             start = end
 
 
-class Board:
+class Board(AppendOnly):
     def __init__(self, folder: Path, steps: int, settings: Mapping[str, Any]) -> None:
         """Goes on from `steps` in a new file, which takes over the curves up to there and empties the old.
 
         Adding a second file would leave readers with the abandoned steps and the first total_steps.
         """
-        self._action = f"write TensorBoard events in {folder}"
         earlier = sorted(folder.glob("events.out.tfevents.[0-9]*.trpo"))
         # A running TensorBoard moves on only to a later name, and clocks differ between machines.
         stamp = max([int(time.time()), *(int(path.name.split(".")[3]) + 1 for path in earlier)])
@@ -150,12 +149,12 @@ class Board:
             _record(session_log=SessionLog(status=SessionLog.START)),  # it then forgets the old file
             _record(summary=Summary(value=[_layout(), *_table_row(settings)])),
         ]
-        with file_errors(self._action):
+        with file_errors(f"write {path}"):
             kept = _records_until(earlier[-1], steps) if earlier else ()
             write_bytes(path, b"".join([*opening, *kept]))
             for replaced in earlier:
                 os.truncate(replaced, 0)  # a running TensorBoard would wait for a deleted file for ever
-            self._file = path.open("ab")
+        super().__init__(path)
 
     def scalars(self, step: int, metrics: Mapping[str, Any]) -> None:
         numbers = {name: value for name, value in metrics.items() if "/" in name and not isinstance(value, str)}
@@ -166,15 +165,5 @@ class Board:
         image = Summary.Image(width=width, height=height, colorspace=3, encoded_image_string=data)
         self._write(step=step, summary=Summary(value=[Summary.Value(tag="eval/video", image=image)]))
 
-    def sync(self) -> None:
-        with file_errors(self._action):
-            os.fsync(self._file.fileno())
-
-    def close(self) -> None:
-        with file_errors(self._action):
-            self._file.close()
-
     def _write(self, **fields: Any) -> None:
-        with file_errors(self._action):
-            self._file.write(_record(**fields))
-            self._file.flush()
+        self.append(_record(**fields))

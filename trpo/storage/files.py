@@ -36,6 +36,28 @@ def write_bytes(path: Path, data: bytes) -> None:
         partial.write_bytes(data)
 
 
+class AppendOnly:
+    """A log. Readers see each entry at once, and `sync` makes it survive a power cut."""
+
+    def __init__(self, path: Path) -> None:
+        self._action = f"write {path}"
+        with file_errors(self._action):
+            self._file = path.open("ab")
+
+    def append(self, data: bytes) -> None:
+        with file_errors(self._action):
+            self._file.write(data)
+            self._file.flush()
+
+    def sync(self) -> None:
+        with file_errors(self._action):
+            os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        with file_errors(self._action):
+            self._file.close()
+
+
 def save_contents(path: Path, contents: dict[str, Any]) -> None:
     stream = io.BytesIO()  # writing straight to a file, torch reports a full disk as an internal error
     torch.save({"format": "trpo", "version": FORMAT_VERSION, **contents}, stream)
