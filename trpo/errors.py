@@ -23,7 +23,7 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 
 def missing_extra(purpose: str, extra: str) -> TrpoError:
-    return TrpoError(f'{purpose} needs the {extra} extra. In the trpo checkout, run: pip install ".[{extra}]"')
+    return TrpoError(f'{purpose} needs the {extra} extra. In the trpo checkout, run: pip install -e ".[{extra}]"')
 
 
 def import_extra(module: str, purpose: str, extra: str) -> ModuleType:

@@ -47,7 +47,7 @@ class Workers:
     def __enter__(self) -> Self:
         if self.size == 1:
             return self
-        path = os.pathsep.join([os.getcwd(), *filter(None, sys.path)])
+        path = os.pathsep.join([*map(os.path.abspath, sys.path), os.getcwd()])
         environment = {"OMP_NUM_THREADS": str(self._threads), **os.environ, "PYTHONPATH": path}
         with file_errors("start the workers"):
             self.store_path = os.path.join(tempfile.mkdtemp(prefix="trpo-"), "store")

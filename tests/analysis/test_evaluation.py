@@ -80,7 +80,7 @@ def test_a_video_is_recorded_without_a_display(monkeypatch, name, frames):
 
 def test_a_video_that_cannot_be_made_does_not_cost_the_run(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "imageio_ffmpeg", None)
-    for task, cause in ("CartPole", 'pip install ".[video]"'), (Seek, 'render_mode="rgb_array"'):
+    for task, cause in ("CartPole", 'pip install -e ".[video]"'), (Seek, 'render_mode="rgb_array"'):
         run = train(task, eval={"video": True, "episodes": 1})
         assert run.summary["status"] == "finished"
         assert cause in capsys.readouterr().err

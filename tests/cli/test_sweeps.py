@@ -337,7 +337,7 @@ def test_a_missing_plugin_names_its_extra(choice, extra):
     without_plugins = "import sys; sys.modules['hydra_plugins'] = None; import trpo.cli.train as t; t.main()"
     command = [sys.executable, "-c", without_plugins, "-m", f"hydra/{choice}"]
     ended = subprocess.run(command, capture_output=True, text=True)
-    assert ended.returncode == 1 and ended.stderr.endswith(f'pip install ".[{extra}]"\n')
+    assert ended.returncode == 1 and ended.stderr.endswith(f'pip install -e ".[{extra}]"\n')
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def test_envpool_repeats_and_is_scored_on_gymnasium():
 )
 def test_a_missing_extra_is_named_with_its_command(monkeypatch, module, task, env, extra):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(TrpoError, match=rf'pip install "\.\[{extra}\]"'):
+    with pytest.raises(TrpoError, match=rf'pip install -e "\.\[{extra}\]"'):
         trpo.iterate(task, env=env)
 
 
