@@ -42,7 +42,7 @@ algo:
   fisher_fraction: 1.0     # share of the batch that the Fisher matrix is averaged over
   backtracks: 10           # times that the line search may shorten a step
   backtrack_ratio: 0.8     # what each backtrack leaves of the step
-  entropy_bonus: 0.0       # weight of the mean entropy in the objective
+  entropy_bonus: 0.0       # weight of the mean entropy; continuous actions need policy.final_std=null
   lr: null                 # step size of sgd, momentum and nesterov; gives npg a fixed step
   momentum: 0.7            # discount of the velocity in momentum and nesterov
 

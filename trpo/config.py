@@ -15,7 +15,7 @@ Group = TypeVar("Group")
 
 
 @dataclass(frozen=True)
-class Rule:
+class Constraint:
     expected: str
     allows: Callable[[Any], bool]
     convert: Callable[[Any], Any] = lambda value: value
@@ -26,32 +26,32 @@ class Rule:
         return self.convert(value)
 
 
-def _number(expected: str, in_range: Callable[[Any], bool], convert: type = float) -> Rule:
+def _number(expected: str, in_range: Callable[[Any], bool], convert: type = float) -> Constraint:
     def allows(value: Any) -> bool:
         is_number = isinstance(value, Real) and not isinstance(value, bool)
         return is_number and -math.inf < value < math.inf and in_range(value)
 
-    return Rule(expected, allows, convert)
+    return Constraint(expected, allows, convert)
 
 
-def whole(least: int) -> Rule:
+def whole(least: int) -> Constraint:
     return _number(f"a whole number of at least {least}", lambda x: x >= least and x == int(x), int)
 
 
-def _one_of(*names: str) -> Rule:
-    return Rule(f"one of {', '.join(names)}", lambda value: value in names)
+def _one_of(*names: str) -> Constraint:
+    return Constraint(f"one of {', '.join(names)}", lambda value: value in names)
 
 
-def _or_null(rule: Rule) -> Rule:
-    return Rule(
-        f"{rule.expected}, or null",
-        lambda value: value is None or rule.allows(value),
-        lambda value: None if value is None else rule.convert(value),
+def _or_null(inner: Constraint) -> Constraint:
+    return Constraint(
+        f"{inner.expected}, or null",
+        lambda value: value is None or inner.allows(value),
+        lambda value: None if value is None else inner.convert(value),
     )
 
 
-def _list_of(expected: str, item: Rule) -> Rule:
-    return Rule(
+def _list_of(expected: str, item: Constraint) -> Constraint:
+    return Constraint(
         f"a list of {expected}",
         lambda value: isinstance(value, list | tuple) and all(map(item.allows, value)),
         lambda value: tuple(map(item.convert, value)),
@@ -68,19 +68,21 @@ POSITIVE = _number("a number above 0", lambda x: x > 0)
 NOT_NEGATIVE = _number("a number of at least 0", lambda x: x >= 0)
 UNIT = _number("a number from 0 to 1", lambda x: 0 <= x <= 1)
 SHARE = _number("a number above 0 and at most 1", lambda x: 0 < x <= 1)
-FLAG = Rule("true or false", lambda value: isinstance(value, bool))
-TEXT = Rule("text", lambda value: isinstance(value, str))
+FLAG = Constraint("true or false", lambda value: isinstance(value, bool))
+TEXT = Constraint("text", lambda value: isinstance(value, str))
 # Hydra reads run_dir=7 as a number.
-PATH = Rule("a path", lambda value: type(value) is int or (isinstance(value, str | os.PathLike) and value != ""), str)
-MAPPING = Rule("a mapping", lambda value: isinstance(value, Mapping), dict)
-CLASS = Rule("module:Class", lambda value: isinstance(value, str | type))
-WRAPPER = Rule("a wrapper", _is_wrapper)
-DEVICE = Rule("cpu, cuda or cuda:N", lambda value: bool(re.fullmatch(r"cpu|cuda(:\d+)?", str(value))), str)
+PATH = Constraint(
+    "a path", lambda value: type(value) is int or (isinstance(value, str | os.PathLike) and value != ""), str
+)
+MAPPING = Constraint("a mapping", lambda value: isinstance(value, Mapping), dict)
+CLASS = Constraint("module:Class", lambda value: isinstance(value, str | type))
+WRAPPER = Constraint("a wrapper", _is_wrapper)
+DEVICE = Constraint("cpu, cuda or cuda:N", lambda value: bool(re.fullmatch(r"cpu|cuda(:\d+)?", str(value))), str)
 
 
 @dataclass(frozen=True)
 class EnvConfig:
-    id: Annotated[Any, Rule("an id or module:name", lambda value: value is not None)]
+    id: Annotated[Any, Constraint("an id or module:name", lambda value: value is not None)]
     kwargs: Annotated[dict[str, Any], MAPPING]
     wrappers: Annotated[Sequence[Any], _list_of("names or {name: ..., argument: ...} mappings", WRAPPER)]
     max_episode_steps: Annotated[int | None, _or_null(COUNT)]

@@ -1,14 +1,15 @@
 """Bringing a team of learners up, and the stream of updates that they produce."""
 
-import copy
 import pickle
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import gymnasium
+import torch
 from gymnasium.vector.utils import CloudpickleWrapper
 
 from trpo.config import Config
@@ -36,13 +37,11 @@ class Update:
 
     def __init__(self, learner: Learner, metrics: Metrics, warnings: list[str]) -> None:
         self.metrics, self.warnings, self.state = metrics, warnings, learner.state()
-        self._live_policy = learner.policy
+        self._policy_at = learner.policy_at
 
     @cached_property
     def policy(self) -> Policy:
-        policy = copy.deepcopy(self._live_policy)
-        policy.load_state_dict(self.state["policy"])
-        return policy
+        return self._policy_at(self.state)
 
 
 @contextmanager
@@ -105,7 +104,8 @@ def follow(team: Team) -> None:
 
 @contextmanager
 def start_learner(job: Job, team: Team) -> Iterator[Learner]:
-    config = job.config
+    # Only two ranks learn, so the others need no GPU.
+    config = job.config if team.rank < 2 else replace(job.config, device="cpu")
     with isolated(config.seed, Stream.ENVS, team.rank):
         envs = job.source.open(team.share_of(config.num_envs), config.threads)
     with envs:
@@ -121,7 +121,10 @@ def start_learner(job: Job, team: Team) -> Iterator[Learner]:
             if team.rank == 0:
                 load_weights_into(learner.policy, config.init_from)
             learner.load(team.broadcast(learner.state()))
-        yield learner
+        try:
+            yield learner
+        except torch.OutOfMemoryError:
+            raise TrpoError(f"{config.device} ran out of memory. Lower batch_steps or learner_memory_mb.") from None
 
 
 class Stopwatch:

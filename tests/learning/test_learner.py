@@ -10,6 +10,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 import trpo
 from tests.support import SMALL, config, last_update, new_policy, same_weights
 from tests.toys import Bandit, Counter, Gated, Residual, Seek, Spot
+from trpo import TrpoError
 from trpo.learning.critic_fit import CriticFit
 from trpo.learning.objective import Objective
 from trpo.models.critic import Critic
@@ -239,3 +240,25 @@ def test_a_network_with_attention_trains():
             return self.head(self.attend(self.embed(x[..., None])).mean(1))
 
     assert last_update(Seek, total_steps=128, policy={"network": Attentive}).metrics["update/accepted"]
+
+
+class OnceOnly(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: 2 * x)
+    backward = staticmethod(torch.autograd.function.once_differentiable(lambda ctx, slope: 2 * slope))
+
+
+@pytest.mark.parametrize("layer", [OnceOnly.apply, torch.nn.functional.hardsigmoid])
+def test_a_layer_that_cannot_give_a_fisher_product_is_refused(layer):
+    class Awkward(Residual):
+        def forward(self, x):
+            return self.last(layer(self.first(x)))
+
+    with pytest.raises(TrpoError, match="cannot differentiate twice"):
+        last_update(Seek, policy={"network": Awkward})
+
+
+def test_the_entropy_bonus_keeps_learned_noise_wide_and_is_refused_with_a_schedule():
+    plain, wide = (last_update(Seek, policy={"final_std": None}, algo={"entropy_bonus": bonus}) for bonus in (0, 1))
+    assert wide.metrics["policy/std"] > 1.1 * plain.metrics["policy/std"]
+    with pytest.raises(TrpoError, match=r"Set policy\.final_std=null"):
+        last_update(Seek, algo={"entropy_bonus": 1})

@@ -152,3 +152,14 @@ def test_chunks_shrink_to_fit_the_learners_memory():
     )
     rows, kept = plan_chunks(network, features, config(learner_memory_mb=8))
     assert 2 << 20 < rows * kept * 3 * 4 * (8 + 2048) <= 8 << 20
+
+
+def test_overwriting_a_convolutions_input_is_an_error_as_in_torch():
+    class InPlace(torch.nn.Conv2d):
+        def forward(self, x):
+            x = x.clone()
+            return x.add_(super().forward(x))
+
+    network = InPlace(1, 1, 1)
+    with pytest.raises(RuntimeError, match="inplace operation"):
+        fisher_product(lambda params: as_function(network)(params, torch.ones(1, 1, 2, 2)), get_params(network), list)

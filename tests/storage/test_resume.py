@@ -2,6 +2,7 @@ import errno
 import multiprocessing
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -16,10 +17,10 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import trpo
-from tests.support import ENVIRONMENT, finish, metrics, same_weights, snapshot, start, summary, train, wait_for
+from tests.support import ENVIRONMENT, ROOT, finish, metrics, same_weights, snapshot, start, summary, train, wait_for
 from tests.toys import Faulty, Residual, Seek
 from trpo import TrpoError
-from trpo.storage.run_folder import RunFolder
+from trpo.storage.run_folder import RunFolder, read_settings
 
 RUN = Path("run")
 COMMAND = ["env=tests.toys:Seek", "run_dir=run", "batch_steps=128", "num_envs=4", "eval.episodes=2"]
@@ -100,7 +101,7 @@ def test_a_second_writer_is_refused():
         train(Seek, run_dir=RUN)
 
 
-@pytest.mark.parametrize("name", ["notes.txt", "config.yaml", "policy.pt"])
+@pytest.mark.parametrize("name", ["notes.txt", "config.yaml", "checkpoint.pt"])
 def test_a_folder_of_other_files_is_refused_untouched(name):
     RUN.mkdir()
     (RUN / name).write_text("mine")
@@ -109,9 +110,11 @@ def test_a_folder_of_other_files_is_refused_untouched(name):
     assert snapshot(RUN) == {name: b"mine"}
 
 
-def test_a_policy_without_its_checkpoint_is_never_overwritten():
+@pytest.mark.parametrize("removed", [["checkpoint.pt"], ["checkpoint.pt", "policy.pt"]])
+def test_a_run_without_its_checkpoint_is_never_overwritten(removed):
     train(Seek, run_dir=RUN)
-    (RUN / "checkpoint.pt").unlink()
+    for name in removed:
+        (RUN / name).unlink()
     files = snapshot(RUN)
     with pytest.raises(TrpoError, match=r"no checkpoint\.pt"):
         train(Seek, run_dir=RUN)
@@ -258,3 +261,26 @@ def test_an_env_may_fork_and_change_directory(tmp_path):
             child.terminate()
             child.join()
     assert {child.exitcode for child in children} == {-signal.SIGTERM}
+
+
+def test_a_signal_in_the_middle_of_a_policy_step_saves_the_update_before(monkeypatch):
+    class Interrupting(Residual):
+        def forward(self, x):
+            if torch.is_grad_enabled() and (RUN / "metrics.jsonl").exists() and len(metrics(RUN)) == 3:
+                # What is left when the interrupt lands while torch swaps the trial weights back.
+                monkeypatch.setattr(self, "half_swapped", self.first.weight * 1, raising=False)
+                signal.raise_signal(signal.SIGINT)
+            return super().forward(x)
+
+    with pytest.raises(KeyboardInterrupt):
+        train(Seek, run_dir=RUN, policy={"network": Interrupting})
+    assert (summary(RUN)["status"], checkpoint()["steps"]) == ("stopped", 384)
+
+
+def test_a_run_of_format_version_1_loads_and_resumes():
+    shutil.copytree(ROOT / "tests/storage/version_1", RUN)
+    for name in ("policy.pt", "best.pt", "checkpoint.pt"):
+        result = trpo.evaluate(RUN / name, episodes=2)
+        assert result.mean == pytest.approx(summary(RUN)["eval_return"], rel=1e-4)
+    settings = read_settings(RUN) | {"total_steps": 384, "run_dir": RUN}
+    assert [line["step"] for line in metrics(trpo.train(**settings).dir)] == [128, 256, 384]

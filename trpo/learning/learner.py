@@ -1,5 +1,6 @@
 """One TRPO iteration, and all the state that outlives it."""
 
+import copy
 import math
 import time
 from collections.abc import Sequence
@@ -68,11 +69,16 @@ class Learner:
         with isolated(config.seed, Stream.WEIGHTS):
             self.policy = Policy(envs.observation_layout.space, envs.action_layout.space, config.policy)
             check_batch_fits(self.policy, config)
+            if config.algo.entropy_bonus and config.policy.final_std and not envs.action_layout.mask_width:
+                raise TrpoError(
+                    "algo.entropy_bonus cannot change noise that follows a schedule. Set policy.final_std=null."
+                )
             critic = Critic(self.policy.encoder, config.critic)
             probe = encode(self.policy.encoder, envs.observation_layout.empty(1))
             self._chunking = plan_chunks(self.policy.actor.network, probe, config)
             critic_rows = plan_chunks(critic.network, probe, config).rows
         self._fit = CriticFit(critic, config.critic, config.device, critic_rows)
+        self._spare_policy = copy.deepcopy(self.policy)
         self._velocity = torch.zeros_like(get_params(self.policy.actor))
         self.steps = self.updates = 0
         self._started = False
@@ -104,7 +110,6 @@ class Learner:
 
         self.steps, self.updates = self.steps + _steps_in(warm_up + tallies), self.updates + 1
         return {
-            "step": self.steps,
             **task_metrics(warm_up + tallies),
             **stepped.metrics,
             **critic_metrics,
@@ -123,6 +128,13 @@ class Learner:
             "critic": self._fit.state()._asdict(),
             "velocity": self._velocity.clone(),
         }
+
+    def policy_at(self, state: State) -> Policy:
+        """Built from a spare, as an interrupt may catch the live policy in the middle of a step."""
+        policy = copy.deepcopy(self._spare_policy)
+        policy.load_state_dict(state["policy"])
+        policy.masked = state["masked"]
+        return policy
 
     def load(self, state: State) -> None:
         self.steps, self.updates, self.policy.masked = state["steps"], state["updates"], state["masked"]
@@ -156,6 +168,10 @@ class Learner:
         try:
             objective = Objective(actor.to(config.device), batch, self._chunking, config.algo.entropy_bonus, sampler)
             step, velocity = RULES[config.algo.name](objective, config.algo, max_kl, self._velocity.to(config.device))
+        except RuntimeError as error:
+            if "derivative" not in str(error):
+                raise
+            raise TrpoError(f"policy.network has a layer that torch cannot differentiate twice: {error}") from None
         finally:
             actor.cpu()  # acting on a few rows is quicker there
         metrics = {
@@ -194,7 +210,7 @@ class Learner:
         if not len(encoder.normaliser.mean) or encoder.normaliser.rows >= enough:
             return 0.0
         encoder.normaliser.update(tally.readings for tally in tallies)
-        rows = slice(None, None, -(-batch.rows // _DRIFT_ROWS) | 1)  # an odd stride visits every env
+        rows = torch.randint(batch.rows, (_DRIFT_ROWS,)).numpy()
         sample = batch.map(lambda tensor: tensor[rows])
         features = encode(encoder, [real_rows(rollout, array)[rows] for array in rollout.observations])
         return float(actor.kl(actor(sample.features, sample.masks), actor(features, sample.masks)).mean())

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from trpo.errors import TrpoError
 from trpo.learning.batch import Batch
 from trpo.learning.memory import Chunking
 from trpo.models.actor import Actor, Described
@@ -98,12 +97,7 @@ class Objective:
         redone = chunks[len(kept) :]
 
         def product(vector: Tensor) -> Tensor:
-            try:
-                total = kept[0](vector)
-            except RuntimeError as error:
-                if "derivative" not in str(error):
-                    raise
-                raise TrpoError(f"policy.network has a layer that torch cannot differentiate twice: {error}") from None
+            total = kept[0](vector)
             for own in kept[1:]:
                 total += own(vector)
             for chunk in redone:

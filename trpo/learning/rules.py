@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+import torch
 from torch import Tensor
 
 from trpo import optim
@@ -47,14 +48,13 @@ def _first_order(
     rule: descent.Rule[Tensor], objective: Objective, algo: AlgoConfig, max_kl: float, velocity: Tensor
 ) -> tuple[Step, Tensor]:
     assert algo.lr is not None
-    gradients = []
+    slope = torch.zeros_like(velocity)
 
     def gradient(params: Tensor) -> Tensor:
-        gradients.append(objective.gradient(params))
-        return gradients[0]
+        return slope.copy_(objective.gradient(params))  # kept for the expected gain
 
     params, new_velocity = rule(gradient, objective.params, velocity, algo.lr, algo.momentum)
-    step = _take(objective, params, float(gradients[0] @ (objective.params - params)))
+    step = _take(objective, params, float(slope @ (objective.params - params)))
     return step, new_velocity if step.outcome == "accepted" else velocity
 
 

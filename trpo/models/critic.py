@@ -20,4 +20,4 @@ class Critic(nn.Module):
 
     def forward(self, features: Sequence[Tensor]) -> Tensor:
         """Values in the reward's units, as float64 on the CPU."""
-        return self.normaliser.restore(self.network(*features)[:, 0].cpu())
+        return self.normaliser.restore(self.network.forward(*features)[:, 0].cpu())

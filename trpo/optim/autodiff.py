@@ -1,4 +1,4 @@
-"""Two places where torch's autograd does more work than a Fisher product needs."""
+"""What a Fisher product needs of torch's autograd beyond its public functions."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -26,6 +26,18 @@ def pull_back(
     return [torch.zeros_like(own) if slope is None else slope for own, slope in zip(inputs, slopes, strict=True)]
 
 
+def is_differentiable(tensor: Tensor) -> bool:
+    """False if it came through a `once_differentiable` backward pass, which the engine would take for a constant."""
+    seen, pending = set(), [tensor.grad_fn]
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            if node.name() == "torch::autograd::Error":
+                return False
+            seen.add(node)
+            pending += [earlier for earlier, _ in node.next_functions]
+    return True
+
+
 class _TransposedConvolution(torch.autograd.Function):
     """A convolution's backward pass, differentiable in the cotangent alone."""
 
@@ -50,12 +62,14 @@ class _TransposedConvolution(torch.autograd.Function):
 class _Convolution(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
-        ctx.point = x.detach(), weight.detach(), geometry
+        ctx.save_for_backward(x, weight)
+        ctx.geometry = geometry
         return torch.conv2d(x, weight, bias, *geometry)
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> Any:
-        slopes = _TransposedConvolution.apply(cotangent, *ctx.point, list(ctx.needs_input_grad[:3]))
+        x, weight = (tensor.detach() for tensor in ctx.saved_tensors)
+        slopes = _TransposedConvolution.apply(cotangent, x, weight, ctx.geometry, list(ctx.needs_input_grad[:3]))
         return *slopes, None, None, None, None
 
 

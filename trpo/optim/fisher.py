@@ -12,7 +12,7 @@ from torch.autograd import grad
 from torch.distributions import Distribution, kl_divergence
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from trpo.optim.autodiff import FirstOrderConvolutions, pull_back
+from trpo.optim.autodiff import FirstOrderConvolutions, is_differentiable, pull_back
 
 Outputs = Sequence[Tensor]
 Product = Callable[[Tensor], Tensor]
@@ -49,12 +49,14 @@ class Linearisation:
         return self._transposed[0].detach()
 
     def push_forward(self, vector: Tensor) -> Outputs:
-        """J v."""
-        if not self._transposed:
-            self.pull_back(list(map(torch.zeros_like, self.outputs)))
+        """J v, after a first `pull_back`."""
         return pull_back(self._transposed, [vector], self._probes, retain_graph=True)
 
     def fisher(self, metric: Metric) -> Product:
+        if not self._transposed:
+            self.pull_back(list(map(torch.zeros_like, self.outputs)))
+        if not is_differentiable(self._transposed[0]):
+            raise NotImplementedError("the derivative of a once_differentiable function is not implemented")
         apply_metric = metric(self.outputs)
         return lambda vector: self.pull_back(apply_metric(self.push_forward(vector)))
 

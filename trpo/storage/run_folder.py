@@ -17,9 +17,9 @@ from trpo.config import flatten
 from trpo.errors import TrpoError, file_errors
 from trpo.presets import folder_name
 from trpo.storage.files import PARTIAL, load_contents, write_bytes
-from trpo.storage.layout import CHECKPOINT, CONFIG, POLICY, SUMMARY
+from trpo.storage.layout import CHECKPOINT, CONFIG, METRICS, POLICY, SUMMARY
 
-_LOCK = ".lock"
+_LOCK = ".trpo.lock"
 
 _FREE_TO_CHANGE = {
     "workers",
@@ -76,7 +76,7 @@ class RunFolder:
             self.path = Path(run_dir).expanduser() if run_dir else _new_folder(env_name)
             self.shown, self.path = self.path, self.path.absolute()  # an env may change the working directory
             names = sorted(name for name in os.listdir(self.path) if not name.startswith("."))
-            if names and not (self.path / _LOCK).exists() and not {CONFIG, CHECKPOINT} <= set(names):
+            if names and not (self.path / _LOCK).exists() and not self._is_copy_of_a_run():
                 raise TrpoError(f"{self.shown} holds other files, such as {names[0]}. Choose an empty or new run_dir.")
             self._lock = (self.path / _LOCK).open("a")
             try:
@@ -95,14 +95,23 @@ class RunFolder:
 
     @property
     def has_trained(self) -> bool:
-        return any((self.path / name).exists() for name in (CHECKPOINT, POLICY))
+        """The first checkpoint follows the first update, so a longer log means that the .pt files were removed."""
+        if any((self.path / name).exists() for name in (CHECKPOINT, POLICY)):
+            return True
+        return (self.path / METRICS).is_file() and (self.path / METRICS).read_bytes().count(b"\n") > 1
+
+    def _is_copy_of_a_run(self) -> bool:
+        """A copy may have lost the hidden lock file."""
+        with suppress(TrpoError):
+            return "learner" in load_contents(self.path / CHECKPOINT)
+        return False
 
     def checkpoint_for(self, settings: dict[str, Any]) -> dict[str, Any] | None:
         """The checkpoint that these settings go on from, or None for a new run. Writes nothing."""
         if not self.has_trained:
             return None
         if not (self.path / CHECKPOINT).exists():
-            raise TrpoError(f"{self.shown} holds a policy but no {CHECKPOINT} to resume from. Choose a new run_dir.")
+            raise TrpoError(f"{self.shown} holds a run but no {CHECKPOINT} to resume from. Choose a new run_dir.")
         checkpoint = load_contents(self.path / CHECKPOINT)
         if not {"settings", "learner", "seconds"} <= checkpoint.keys():
             raise TrpoError(f"{self.shown / CHECKPOINT} holds a policy, not a checkpoint.")
