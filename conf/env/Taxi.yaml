@@ -8,3 +8,5 @@ algo:
 critic:
   epochs: 4
   lr: 3e-3
+eval:
+  episodes: 200  # the start decides much of the return
