@@ -11,7 +11,7 @@ import tempfile
 from contextlib import chdir
 from pathlib import Path
 
-from timing import page
+import page
 from timing.bench import Bench
 from timing.sections import QUICK, SECTIONS, TASKS, Plan
 from timing.training import TRAINERS

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from timing.bench import Bench, Figure, words
-from timing.page import Row, duration, number, rate, share, times, verdict
+from page import Row, duration, number, rate, share, times, verdict
 from timing.work import Work
 
 TASKS = {

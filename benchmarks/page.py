@@ -54,7 +54,7 @@ def machine() -> str:
 
 
 def rewrite(page: Path, name: str, text: str) -> None:
-    opening, closing = f"<!-- speed:{name} -->", f"<!-- /speed:{name} -->"
+    opening, closing = f"<!-- {page.stem}:{name} -->", f"<!-- /{page.stem}:{name} -->"
     before, rest = page.read_text(encoding="utf-8").split(opening)
     _, after = rest.split(closing)
     page.write_text(f"{before}{opening}\n{text}\n{closing}{after}", encoding="utf-8")

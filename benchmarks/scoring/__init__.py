@@ -1,0 +1,1 @@
+"""The parts of benchmarks/scores.py. docs/scores.md describes the method."""

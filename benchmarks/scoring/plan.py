@@ -1,0 +1,84 @@
+"""Which runs each table needs, and the scores that they are held against."""
+
+from typing import NamedTuple
+
+OURS, PEER = "trpo", "sb3-contrib"
+PRESET_SEEDS, COMPARED_SEEDS = range(5), range(3)
+
+
+class Run(NamedTuple):
+    side: str
+    env: str
+    steps: int
+    tuned: bool
+    """With the side's settings for this task, rather than its defaults."""
+    seed: int
+    every: int | None = None
+    """Steps between the points of its learning curve, if it needs one."""
+
+    def __str__(self) -> str:
+        return f"{self.side} {self.env} {'tuned' if self.tuned else 'defaults'} seed={self.seed}"
+
+
+class Goal(NamedTuple):
+    steps: int
+    target: float
+    published: float | None
+
+
+GOALS = {
+    "HalfCheetah-v5": Goal(1_000_000, 7000, 4471),
+    "Hopper-v5": Goal(1_000_000, 3500, 3372),
+    "Walker2d-v5": Goal(1_000_000, 5000, 4502),
+    "Ant-v5": Goal(1_000_000, 4500, 3554),
+    "Swimmer-v5": Goal(1_000_000, 360, 359),
+    "Humanoid-v5": Goal(1_000_000, 3000, 1030),
+    "Acrobot-v1": Goal(100_000, -80, -83),
+    "MountainCar-v0": Goal(100_000, -107, -107),
+    "Pendulum-v1": Goal(100_000, -160, -175),
+    "MountainCarContinuous-v0": Goal(50_000, 93, 92.5),
+    "LunarLander-v3": Goal(200_000, 250, 133),
+    "LunarLanderContinuous-v3": Goal(200_000, 265, 262),
+    "BipedalWalker-v3": Goal(1_000_000, 280, 182),
+    "CartPole-v1": Goal(28_000, 500, None),
+    "Taxi-v4": Goal(200_000, 7, None),
+}
+RACED = list(GOALS)[:6]
+RACE_EVERY = 50_000
+UNTUNED_STEPS = {
+    "FrozenLake-v1": 50_000,
+    "Acrobot-v1": 100_000,
+    "LunarLander-v3": 100_000,
+    "Reacher-v5": 100_000,
+    "Pusher-v5": 100_000,
+    "InvertedDoublePendulum-v5": 100_000,
+}
+UNTUNED_POINTS = 10
+_EPISODES = {"Taxi-v4": 200, "FrozenLake-v1": 200}
+"""Where luck decides most of an episode's return."""
+
+
+def episodes(run: Run, final: bool) -> int:
+    return 5 if run.tuned and not final else _EPISODES.get(run.env, 20)
+
+
+def preset_runs(env: str) -> list[Run]:
+    """The first of them also serve in the race."""
+    raced = COMPARED_SEEDS if env in RACED else []
+    return [Run(OURS, env, GOALS[env].steps, True, seed, RACE_EVERY if seed in raced else None) for seed in PRESET_SEEDS]
+
+
+def race_runs(env: str, side: str) -> list[Run]:
+    return [Run(side, env, GOALS[env].steps, True, seed, RACE_EVERY) for seed in COMPARED_SEEDS]
+
+
+def untuned_runs(env: str, side: str) -> list[Run]:
+    steps = UNTUNED_STEPS[env]
+    return [Run(side, env, steps, False, seed, steps // UNTUNED_POINTS) for seed in COMPARED_SEEDS]
+
+
+SECTIONS = {
+    "presets": [run for env in GOALS for run in preset_runs(env)],
+    "race": [run for env in RACED for side in (PEER, OURS) for run in race_runs(env, side)],
+    "defaults": [run for env in UNTUNED_STEPS for side in (PEER, OURS) for run in untuned_runs(env, side)],
+}

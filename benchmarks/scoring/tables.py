@@ -1,0 +1,108 @@
+"""The tables of docs/scores.md. A task appears once all its runs are in."""
+
+import math
+from collections.abc import Iterator
+from statistics import geometric_mean
+
+import numpy as np
+from page import Row, number, verdict
+
+from scoring import plan
+from scoring.plan import OURS, PEER
+from scoring.results import Curves, Results
+from trpo.analysis.statistics import bootstrap_interval
+
+RACE_SHARE = 0.9
+
+
+def score(value: float) -> str:
+    return number(value, "{:,.0f}" if abs(value) >= 200 else "{:.1f}" if abs(value) >= 2 else "{:.2f}")
+
+
+def with_interval(returns: np.ndarray) -> str:
+    low, high = bootstrap_interval(returns)
+    return f"{score(returns.mean())} ({score(low)} to {score(high)})"
+
+
+def presets(results: Results) -> Iterator[Row]:
+    for env, goal in plan.GOALS.items():
+        runs = plan.preset_runs(env)
+        if len(returns := results.final_returns(runs)) == len(runs):
+            yield {
+                "Task": env,
+                "Steps": number(goal.steps),
+                "Mean (95% interval)": with_interval(returns),
+                "Worst seed": score(returns.min()),
+                "Target": verdict(f"{goal.target:,}", returns.mean() >= goal.target),
+                "Best published TRPO": "" if goal.published is None else f"{goal.published:,}",
+            }
+
+
+def finish_line(peer: Curves) -> float:
+    return RACE_SHARE * peer.returns.mean(axis=0).max()
+
+
+def arrival(curves: Curves, line: float) -> tuple[float, float]:
+    """Steps and seconds at the first point where the mean curve reaches the line."""
+    reached = np.flatnonzero(curves.returns.mean(axis=0) >= line)
+    if not len(reached):
+        return math.nan, math.nan
+    return (reached[0] + 1) * plan.RACE_EVERY, curves.seconds[:, reached[0]].mean()
+
+
+def raced(results: Results) -> Iterator[tuple[str, Curves, Curves]]:
+    for env in plan.RACED:
+        ours, peer = (results.curves(plan.race_runs(env, side)) for side in (OURS, PEER))
+        if ours and peer:
+            yield env, ours, peer
+
+
+def race(results: Results) -> Iterator[Row]:
+    def ratio(value: float, target: float | None = None) -> str:
+        text = number(value, "{:.1f}x")
+        return text if target is None else verdict(f"{text}, target {target}x", value / target)
+
+    gains, row = [], {}
+    for env, ours, peer in raced(results):
+        line = finish_line(peer)
+        (our_steps, our_seconds), (peer_steps, peer_seconds) = arrival(ours, line), arrival(peer, line)
+        gains.append((peer_seconds / our_seconds, peer_steps / our_steps))
+        row = {
+            "Task": env,
+            "Score to reach": score(line),
+            PEER: f"{number(peer_seconds)} s, {number(peer_steps)} steps",
+            OURS: f"{number(our_seconds)} s, {number(our_steps)} steps",
+            "Less time": ratio(gains[-1][0], 5),
+            "Fewer steps": ratio(gains[-1][1]),
+            f"Final score, {PEER}": score(peer.returns[:, -1].mean()),
+            f"Final score, {OURS}": score(ours.returns[:, -1].mean()),
+        }
+        yield row
+    if len(gains) == len(plan.RACED):
+        time, steps = map(geometric_mean, zip(*gains, strict=True))
+        summary = {"Task": "Geometric mean", "Less time": ratio(time, 10), "Fewer steps": ratio(steps, 2)}
+        yield dict.fromkeys(row, "") | summary
+
+
+def furthest_fall(curves: Curves) -> str:
+    """Of the run that ends furthest below its own best point."""
+    returns = max(curves.returns, key=lambda run: run.max() - run[-1])
+    return "none" if returns.max() == returns[-1] else f"{score(returns.max())} to {score(returns[-1])}"
+
+
+def defaults(results: Results) -> Iterator[Row]:
+    for env, steps in plan.UNTUNED_STEPS.items():
+        ours, peer = (results.curves(plan.untuned_runs(env, side)) for side in (OURS, PEER))
+        if ours and peer:
+            our_final, peer_final = ours.returns[:, -1], peer.returns[:, -1]
+            yield {
+                "Task": env,
+                "Steps": number(steps),
+                PEER: with_interval(peer_final),
+                OURS: verdict(with_interval(our_final), our_final.mean() >= peer_final.mean()),
+                f"Furthest fall, {PEER}": furthest_fall(peer),
+                f"Furthest fall, {OURS}": furthest_fall(ours),
+            }
+
+
+TABLES = {"presets": presets, "race": race, "defaults": defaults}
