@@ -14,7 +14,9 @@ total_steps: 1e6         # env steps to train for; a run takes less than one bat
 batch_steps: 2048        # env steps per update, over all envs and workers
 num_envs: 8              # envs stepped side by side, over all workers
 gamma: 0.99              # discount
-gae_lambda: 0.95         # 0 trusts the critic, 1 trusts the rewards
+gae_lambda: 0.9          # of the policy's advantages: 0 trusts the critic, 1 trusts the rewards
+past_batches: 20         # updates also protect the states of about this many earlier batches; 0 is off
+noise_hold: 1            # steps that an env keeps its exploration noise for at first; 1 after a third of the run
 normaliser_steps: null   # the observation normaliser stops adapting after this many; null never stops
 workers: 1               # processes, each stepping its share of the envs
 threads: 1               # cores for each worker's part of an update
@@ -59,7 +61,9 @@ critic:
   activation: relu         # tanh, relu, silu or elu
   network: null            # module:Class of your own, in place of the two above
   kwargs: {}               # further arguments for that class
-  lr: 1e-3                 # Adam's step size
+  gae_lambda: 0.95         # of the critic's targets; null is the policy's
+  lr: 2e-3                 # AdamW's step size
+  weight_decay: 0.1        # AdamW's; keeps the values smooth
   epochs: 10               # passes over each batch
   minibatch: 256           # rows per Adam step
 

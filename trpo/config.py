@@ -125,7 +125,9 @@ class PolicyConfig(NetworkConfig):
 
 @dataclass(frozen=True)
 class CriticConfig(NetworkConfig):
+    gae_lambda: Annotated[float | None, _or_null(UNIT)]
     lr: Annotated[float, POSITIVE]
+    weight_decay: Annotated[float, NOT_NEGATIVE]
     epochs: Annotated[int, COUNT]
     minibatch: Annotated[int, COUNT]
 
@@ -146,6 +148,8 @@ class Config:
     num_envs: Annotated[int, COUNT]
     gamma: Annotated[float, UNIT]
     gae_lambda: Annotated[float, UNIT]
+    past_batches: Annotated[int, whole(0)]
+    noise_hold: Annotated[float, _number("a number of at least 1", lambda x: x >= 1)]
     normaliser_steps: Annotated[int | None, _or_null(COUNT)]
     workers: Annotated[int, COUNT]
     threads: Annotated[int, COUNT]

@@ -21,6 +21,7 @@ class Stream(IntEnum):
     CRITIC_FIT = 4
     EVALUATION = 5
     PERIODIC_EVALUATION = 6
+    PAST = 7
 
 
 def derive_seeds(count: int, seed: int, *keys: int) -> list[int]:

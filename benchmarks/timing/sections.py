@@ -8,9 +8,9 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from page import Row, duration, number, rate, share, times, verdict
 
 from timing.bench import Bench, Figure, words
-from page import Row, duration, number, rate, share, times, verdict
 from timing.work import Work
 
 TASKS = {

@@ -14,12 +14,15 @@ def task(work: Work) -> object:
 def matched_settings(work: Work) -> dict:
     """Every setting that the work fixes is stated, since an id brings its task's preset."""
     network = {"hidden": work.hidden, "activation": "tanh"}
+    fit = {"epochs": work.critic_epochs, "minibatch": work.critic_minibatch, "lr": work.critic_lr}
     return {
         "total_steps": 10**9,  # The caller stops the run.
         "num_envs": work.num_envs,
         "batch_steps": work.batch,
         "gamma": work.gamma,
         "gae_lambda": work.gae_lambda,
+        "past_batches": 0,
+        "noise_hold": 1,
         "normaliser_steps": None,
         "algo": {
             "max_kl": work.max_kl,
@@ -29,7 +32,7 @@ def matched_settings(work: Work) -> dict:
             "fisher_fraction": 1,
         },
         "policy": network | {"std": 1.0, "final_std": None},
-        "critic": network | {"epochs": work.critic_epochs, "minibatch": work.critic_minibatch, "lr": work.critic_lr},
+        "critic": network | fit | {"gae_lambda": None, "weight_decay": 0},
     }
 
 

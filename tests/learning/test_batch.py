@@ -115,3 +115,23 @@ def test_images_stay_uint8():
     encoder = new_policy(Spot().observation_space, Spot.action_space).encoder
     batch = make_batch(rollout, encoder, lambda features: np.zeros(len(features[0])), 0.9, 0.9)
     assert (rollout.observations[0].dtype, batch.features[0].dtype) == (np.uint8, torch.uint8)
+
+
+def test_the_critic_has_a_lambda_of_its_own():
+    rollout = rollout_of(partial(Counter, terminated=True, truncated=False), 3)
+    batch = make_batch(rollout, list, lambda features: features[0].numpy()[:, 0], 0.5, lam=0.0, critic_lam=1.0)
+    assert (batch.advantages.tolist(), batch.targets.tolist()) == ([1.5, 1, -1], [1.75, 1.5, 1])
+
+
+@pytest.mark.parametrize("hold", [1, 4, 100])
+def test_held_noise_lasts_as_long_as_asked_and_keeps_its_distribution(hold):
+    actions = gym.spaces.Tuple([Box(-1, 1, (1,)), Discrete(4)])
+    envs = open_envs(partial(Bandit, Discrete(1), actions), 20)
+    policy = new_policy(envs.observation_layout.space, actions, std=0.5)
+    torch.manual_seed(0)
+    amounts, choices = collect(policy, envs, 20 * (100 + 10 * hold), hold).samples
+    changed = amounts.diff(dim=0)[..., 0] != 0
+    assert changed.float().mean() == pytest.approx(1 / hold, rel=0.2)
+    assert not choices.diff(dim=0)[~changed].any()
+    assert amounts.std() == pytest.approx(0.5, rel=0.2)
+    assert choices.flatten().bincount() / choices.numel() == pytest.approx([0.25] * 4, abs=0.1)

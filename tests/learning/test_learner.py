@@ -5,16 +5,22 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import trpo
-from tests.support import SMALL, config, last_update, new_policy, same_weights
+from tests.support import SMALL, config, last_update, new_policy, open_envs, same_weights
 from tests.toys import Bandit, Counter, Gated, Residual, Seek, Spot
 from trpo import TrpoError
+from trpo.learning import schedules
+from trpo.learning.batch import encode
 from trpo.learning.critic_fit import CriticFit
+from trpo.learning.learner import Learner
 from trpo.learning.objective import Objective
 from trpo.models.critic import Critic
+from trpo.models.moments import Moments
 from trpo.optim import get_params
+from trpo.parallel import Team
 
 pytestmark = pytest.mark.filterwarnings("ignore:The reward never varies", "ignore:The last . policy steps")
 
@@ -104,13 +110,53 @@ def test_schedules_follow_the_steps():
     lines = [update.metrics for update in trpo.iterate(Seek, **SMALL | settings)]
     assert [line["update/max_kl"] for line in lines] == pytest.approx([0.04, 0.035, 0.03, 0.025])
     assert [line["policy/std"] for line in lines] == pytest.approx([1, 1 / 2, 1 / 4, 1 / 8])
-    assert all(0 < line["update/kl"] <= line["update/max_kl"] and line["update/normaliser_kl"] > 0 for line in lines)
+    assert all(0 < line["update/kl"] <= line["update/max_kl"] for line in lines)
+
+
+def test_held_noise_fades_over_a_third_of_the_run():
+    settings = config(total_steps=600, noise_hold=9)
+    assert [schedules.noise_hold(settings, steps) for steps in (0, 100, 200, 600)] == pytest.approx([9, 5, 1, 1])
+
+
+def test_held_noise_finds_a_goal_that_fresh_noise_misses():
+    held, fresh = (last_update("MountainCar", total_steps=8000, batch_steps=8000, noise_hold=hold) for hold in (30, 1))
+    assert fresh.metrics["episode/return"] == -200 < held.metrics["episode/return"]
+
+
+@pytest.mark.parametrize(("with_image", "hidden"), [(False, [8]), (False, []), (True, [8])])
+def test_a_move_of_the_normalisers_mean_moves_neither_policy_nor_critic(monkeypatch, with_image, hidden):
+    image = {"image": Box(0, 255, (8, 8, 3), np.uint8)} if with_image else {}
+    space = Dict(choice=Discrete(3), readings=Box(-1, 1, (2,)), **image)
+    settings = config(**SMALL, policy={"hidden": hidden}, critic={"hidden": hidden})
+    envs = open_envs(partial(Bandit, space, Discrete(2), lambda observation, action: float(action)), 4)
+    learner = Learner(settings, envs, Team())
+    learner.update()
+    encoder, probe = learner.policy.encoder, [array.copy() for array in envs.observations]
+
+    def outputs():
+        features = encode(encoder, probe)
+        return features[0], learner.policy.actor(features)[0], learner._fit.values(features)
+
+    # As many rows again, one standard deviation away and half as variable, leave the variance as it is.
+    rows, mean, variance = (getattr(encoder.normaliser, name).numpy().copy() for name in Moments._fields)
+    monkeypatch.setattr(encoder, "moments", lambda _: Moments(float(rows), mean + variance**0.5, variance / 2))
+    monkeypatch.setattr(Objective, "measure", lambda self, params: (-1.0, 0.0))
+    monkeypatch.setattr(CriticFit, "fit", lambda *_: 0.0)
+    features, *before = outputs()
+    assert abs(learner.update()["update/normaliser_kl"]) < 1e-6
+    new_features, *after = outputs()
+    torch.testing.assert_close((features - new_features)[:, :2], torch.full((4, 2), 0.5))
+    torch.testing.assert_close(after, before, atol=1e-5, rtol=1e-5)
+
+
+def test_what_the_normaliser_still_moves_is_logged():
+    assert last_update(Seek, policy={"network": Residual}).metrics["update/normaliser_kl"] > 1e-6
 
 
 def test_when_every_candidate_fails_the_weights_stay_bit_identical(monkeypatch):
     monkeypatch.setattr(Objective, "measure", lambda self, params: (-1.0, 0.0))
     with pytest.warns(UserWarning, match="all rejected: no step raised the objective"):
-        first, *_, last = trpo.iterate(Seek, **SMALL)
+        first, *_, last = trpo.iterate(Seek, **SMALL, normaliser_steps=1)
     assert get_params(first.policy).equal(get_params(last.policy))
     assert (last.metrics["update/accepted"], last.metrics["update/outcome"]) == (False, "no_gain")
 
@@ -126,14 +172,14 @@ def test_a_critic_fit_learns_its_targets_and_leaves_the_policy_alone():
 
 
 @pytest.mark.parametrize("chunk_rows", [5, 64])
-def test_the_critic_fit_is_torchs_adam(chunk_rows):
+def test_the_critic_fit_is_torchs_adamw(chunk_rows):
     encoder, settings = new_policy(Seek().observation_space, Seek.action_space).encoder, config().critic
     ours, theirs = Critic(encoder, settings), Critic(encoder, settings)
     theirs.load_state_dict(ours.state_dict())
     features, targets = [torch.randn(32, 2)], torch.randn(32).double()
     CriticFit(ours, settings, "cpu", chunk_rows).fit(features, targets)
     adam, wanted = (
-        torch.optim.Adam(theirs.parameters(), settings.lr),
+        torch.optim.AdamW(theirs.parameters(), settings.lr, weight_decay=settings.weight_decay),
         (targets - targets.mean()) / targets.std(correction=0),
     )
     for _ in range(settings.epochs):

@@ -136,6 +136,22 @@ def test_subsampling_thins_the_fisher_alone():
     assert objective.gradient(objective.params).equal(gradient)
 
 
+@pytest.mark.parametrize("past_is_masked", [False, True])
+def test_past_states_are_half_of_the_fisher_and_no_part_of_the_gradient_or_the_kl(past_is_masked):
+    actor, batch = problem(Discrete(3), masked=True)
+    # Each side repeats one state, so that it does not matter which rows are drawn.
+    now, past = (batch.map(lambda tensor, row=row: tensor[[row] * ROWS]) for row in (0, 2))
+    now, past = now._replace(advantages=batch.advantages), past if past_is_masked else past._replace(masks=None)
+    both, only_now, only_past = (
+        Objective(actor, now, WHOLE, past=past),
+        *(Objective(actor, b, WHOLE) for b in (now, past)),
+    )
+    vector = torch.randn_like(both.params)
+    torch.testing.assert_close(both.fisher()(vector), (only_now.fisher()(vector) + only_past.fisher()(vector)) / 2)
+    assert both.gradient(both.params).equal(only_now.gradient(only_now.params))
+    assert both.measure(both.params + vector) == only_now.measure(both.params + vector)
+
+
 @pytest.mark.parametrize("algo", RULES)
 def test_logits_of_plus_and_minus_100_give_a_finite_step_or_a_skip(algo):
     actor, batch = problem(Discrete(2), dtype=torch.float32)

@@ -1,6 +1,7 @@
 """From a rollout to the rows that the policy and the critic learn from."""
 
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ class Batch(NamedTuple):
     samples: list[Tensor]
     advantages: Tensor
     targets: Tensor
-    """For the critic: value plus advantage."""
+    """For the critic: value plus the advantage at its own lambda."""
 
     @property
     def rows(self) -> int:
@@ -31,6 +32,11 @@ class Batch(NamedTuple):
         masks = None if self.masks is None else change(self.masks)
         features, samples = (list(map(change, tensors)) for tensors in (self.features, self.samples))
         return Batch(features, masks, samples, change(self.advantages), change(self.targets))
+
+    def draw(self, rows: int, sampler: torch.Generator | None) -> "Batch":
+        """A copy of that many random rows, or of all if there are fewer."""
+        chosen = torch.randperm(self.rows, generator=sampler)[:rows]
+        return self.map(lambda tensor: tensor[chosen])
 
     def chunks(self, most_rows: int) -> list["Batch"]:
         """Views of nearly equal size."""
@@ -44,7 +50,7 @@ class Batch(NamedTuple):
             return parts[0]
         masks = None
         if widths := [part.masks.shape[1] for part in parts if part.masks is not None]:
-            all_legal = torch.ones(widths[0], dtype=torch.bool)
+            all_legal = torch.ones(widths[0], dtype=torch.bool, device=parts[0].advantages.device)
             masks = torch.cat([all_legal.expand(part.rows, -1) if part.masks is None else part.masks for part in parts])
         return Batch(
             [torch.cat(leaf) for leaf in zip(*(part.features for part in parts), strict=True)],
@@ -71,6 +77,7 @@ def make_batch(
     value_of: Callable[[list[Tensor]], np.ndarray],
     gamma: float,
     lam: float,
+    critic_lam: float | None = None,
 ) -> Batch:
     steps, envs = rollout.real.shape
     features = encode(encoder, [array.reshape((steps + 1) * envs, *array.shape[2:]) for array in rollout.observations])
@@ -83,9 +90,10 @@ def make_batch(
         last = [np.concatenate(leaf) for leaf in zip(*(ending.observation for _, ending in cut_short), strict=True)]
         places = [row for row, _ in cut_short], [ending.env for _, ending in cut_short]
         next_values[places] = value_of(encode(encoder, last))
-    advantages = gae(rollout.rewards, values[:-1], next_values, ended, gamma, lam)
+    estimate = cache(partial(gae, rollout.rewards, values[:-1], next_values, ended, gamma))
+    advantages, targets = estimate(lam), values[:-1] + estimate(lam if critic_lam is None else critic_lam)
 
     masks = None if rollout.masks is None else torch.from_numpy(rollout.masks)
     by_step = [feature.unflatten(0, (steps + 1, envs)) for feature in features]
-    whole = Batch(by_step, masks, rollout.samples, *map(torch.from_numpy, (advantages, advantages + values[:-1])))
+    whole = Batch(by_step, masks, rollout.samples, *map(torch.from_numpy, (advantages, targets)))
     return whole.map(lambda tensor: real_rows(rollout, tensor))

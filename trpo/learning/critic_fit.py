@@ -1,4 +1,4 @@
-"""Fitting the critic to value targets with Adam."""
+"""Fitting the critic to value targets with AdamW."""
 
 import math
 from typing import NamedTuple
@@ -52,14 +52,28 @@ class CriticFit:
         chunks = zip(*(feature.split(self._chunk_rows) for feature in features), strict=True)
         return torch.cat([self.critic([feature.to(self._device) for feature in chunk]) for chunk in chunks]).numpy()
 
-    def fit(self, features: list[Tensor], targets: Tensor, shuffler: torch.Generator | None = None) -> float:
-        """Returns the mean squared error over the last epoch, in standardised units."""
+    def fit(
+        self,
+        features: list[Tensor],
+        targets: Tensor,
+        shuffler: torch.Generator | None = None,
+        past: list[Tensor] | None = None,
+    ) -> float:
+        """Returns the mean squared error over the last epoch, in standardised units.
+
+        The `past` features are held to the values that they have now, as their old targets are another
+        policy's. An epoch is as many rows as there are targets, drawn from both.
+        """
+        rows, moments = len(targets), Moments.of(targets.numpy())
+        if past is not None:
+            features = [torch.cat(both) for both in zip(features, past, strict=True)]
+            targets = torch.cat([targets, torch.from_numpy(self.values(past))])
         features = [feature.to(self._device) for feature in features]
-        self.critic.normaliser.update([Moments.of(targets.numpy())])
+        self.critic.normaliser.update([moments])
         wanted = self.critic.normaliser(targets).float()[:, None].to(self._device)
-        minibatches = max(round(len(wanted) / self._config.minibatch), 1)
+        minibatches = max(round(rows / self._config.minibatch), 1)
         for _ in range(self._config.epochs):
-            order = torch.randperm(len(wanted), generator=shuffler).to(self._device)
+            order = torch.randperm(len(wanted), generator=shuffler)[:rows].to(self._device)
             shuffled = zip(order.tensor_split(minibatches), wanted[order].tensor_split(minibatches), strict=True)
             errors = [self._descend(features, *minibatch) for minibatch in shuffled]
         loss = float(torch.cat(errors).square().mean())
@@ -85,10 +99,11 @@ class CriticFit:
         """One Adam step on the mean, which differs from one on the sum only in epsilon. Returns the errors."""
         gradient, errors = self._slope(features, rows, wanted)
         params, mean, square, steps = self._state
-        # The kernel of torch.optim.Adam(fused=True). The class itself imports the compiler, which takes
+        # The kernel of torch.optim.AdamW(fused=True). The class itself imports the compiler, which takes
         # longer than learning CartPole, and would add a tenth to each step.
-        torch._fused_adam_(
+        torch._fused_adamw_(
             [params], [gradient], [mean], [square], [], [steps.add_(_ONE)], lr=self._config.lr,
-            beta1=0.9, beta2=0.999, eps=1e-8 * rows.numel(), weight_decay=0.0, amsgrad=False, maximize=False,
+            beta1=0.9, beta2=0.999, eps=1e-8 * rows.numel(), weight_decay=self._config.weight_decay,
+            amsgrad=False, maximize=False,
         )  # fmt: skip
         return errors

@@ -17,11 +17,13 @@ from trpo.learning.batch import Batch, encode, make_batch, real_rows
 from trpo.learning.critic_fit import CriticFit, FitState
 from trpo.learning.memory import check_batch_fits, plan_chunks, reuse_freed_memory
 from trpo.learning.objective import Objective
+from trpo.learning.past import Past
 from trpo.learning.rollout import Rollout, collect
 from trpo.learning.rules import RULES
 from trpo.learning.tally import Tally, task_metrics
 from trpo.models.critic import Critic
 from trpo.models.moments import Moments
+from trpo.models.networks import absorb
 from trpo.models.policy import Policy
 from trpo.optim import get_params, set_params
 from trpo.parallel import Team
@@ -78,6 +80,8 @@ class Learner:
             self._chunking = plan_chunks(self.policy.actor.network, probe, config)
             critic_rows = plan_chunks(critic.network, probe, config).rows
         self._fit = CriticFit(critic, config.critic, config.device, critic_rows)
+        # The two jobs may run in different workers, so each keeps its own. They draw alike, and stay equal.
+        self._policy_past = self._critic_past = Past()
         self._spare_policy = copy.deepcopy(self.policy)
         self._velocity = torch.zeros_like(get_params(self.policy.actor))
         self.steps = self.updates = 0
@@ -98,7 +102,8 @@ class Learner:
             rollout = self._collect(wanted - _steps_in(warm_up))
             collected = time.perf_counter()
 
-            batch = make_batch(rollout, policy.encoder, self._fit.values, config.gamma, config.gae_lambda)
+            lambdas = config.gae_lambda, config.critic.gae_lambda
+            batch = make_batch(rollout, policy.encoder, self._fit.values, config.gamma, *lambdas)
             share = _Share(batch, Tally.of(rollout, policy.encoder))
             # Neither job needs the other's result, so with several workers or threads they run at once.
             stepped, fitted = self._team.divide(share, self._step_policy, self._fit_critic)
@@ -127,6 +132,7 @@ class Learner:
             "policy": {name: tensor.clone() for name, tensor in self.policy.state_dict().items()},
             "critic": self._fit.state()._asdict(),
             "velocity": self._velocity.clone(),
+            "past": self._policy_past.state(),
         }
 
     def policy_at(self, state: State) -> Policy:
@@ -141,6 +147,7 @@ class Learner:
         self.policy.load_state_dict(state["policy"])
         self._fit.load(FitState(**state["critic"]))
         self._velocity = state["velocity"]
+        self._policy_past = self._critic_past = Past.of(state.get("past"))  # release 0.1.0 stored none
 
     def _start(self, wanted: int) -> list[Tally]:
         """Reset the envs and, if the normaliser has seen nothing yet, warm it up."""
@@ -155,18 +162,22 @@ class Learner:
         return tallies
 
     def _collect(self, steps: int) -> Rollout:
-        return collect(self.policy, self._envs, -(-steps * self._envs.count // self._all_envs))
+        own_steps = -(-steps * self._envs.count // self._all_envs)
+        return collect(self.policy, self._envs, own_steps, schedules.noise_hold(self.config, self.steps))
 
     def _step_policy(self, shares: Sequence[_Share]) -> _Stepped:
         config, actor, began = self.config, self.policy.actor, time.perf_counter()
         sampler = generator(config.seed, Stream.POLICY_STEP, self.updates)
         batch = Batch.join([share.batch for share in shares])
+        past, self._policy_past = self._policy_past.sample, self._renew(self._policy_past, batch)
         advantages, targets = Moments.of(batch.advantages.numpy()), Moments.of(batch.targets.numpy())
         standardised = (batch.advantages - advantages.mean) * float(advantages.inverse_std)
         batch = batch._replace(advantages=standardised.float()).map(lambda tensor: tensor.to(config.device))
+        past = None if past is None else past.map(lambda tensor: tensor.to(config.device))
         max_kl, std = schedules.max_kl(config, self.steps), actor.mean_std()
         try:
-            objective = Objective(actor.to(config.device), batch, self._chunking, config.algo.entropy_bonus, sampler)
+            actor.to(config.device)
+            objective = Objective(actor, batch, self._chunking, config.algo.entropy_bonus, sampler, past)
             step, velocity = RULES[config.algo.name](objective, config.algo, max_kl, self._velocity.to(config.device))
         except RuntimeError as error:
             if "derivative" not in str(error):
@@ -197,23 +208,30 @@ class Learner:
     def _fit_critic(self, shares: Sequence[_Share]) -> tuple[FitState, Metrics]:
         began = time.perf_counter()
         batch = Batch.join([share.batch for share in shares])
-        loss = self._fit.fit(
-            batch.features, batch.targets, generator(self.config.seed, Stream.CRITIC_FIT, self.updates)
-        )
+        sampler = generator(self.config.seed, Stream.CRITIC_FIT, self.updates)
+        past, self._critic_past = self._critic_past.sample, self._renew(self._critic_past, batch)
+        loss = self._fit.fit(batch.features, batch.targets, sampler, None if past is None else past.features)
         return self._fit.state(), {"critic/loss": loss, "time/critic": time.perf_counter() - began}
+
+    def _renew(self, past: Past, batch: Batch) -> Past:
+        return past.including(batch, self.config.past_batches, generator(self.config.seed, Stream.PAST, self.updates))
 
     @torch.no_grad()
     def _update_normaliser(self, tallies: Sequence[Tally], rollout: Rollout, batch: Batch) -> float:
-        """Returns the KL by which that moved the policy, on a sample of this worker's rows."""
-        encoder, actor = self.policy.encoder, self.policy.actor
-        enough = self.config.normaliser_steps or math.inf
-        if not len(encoder.normaliser.mean) or encoder.normaliser.rows >= enough:
+        """Returns the KL by which that still moved the policy, on a sample of this worker's rows."""
+        encoder, actor, normaliser = self.policy.encoder, self.policy.actor, self.policy.encoder.normaliser
+        if not len(normaliser.mean) or normaliser.rows >= (self.config.normaliser_steps or math.inf):
             return 0.0
-        encoder.normaliser.update(tally.readings for tally in tallies)
         rows = torch.randint(batch.rows, (_DRIFT_ROWS,)).numpy()
         sample = batch.map(lambda tensor: tensor[rows])
+        before = actor(sample.features, sample.masks)
+        old_mean = normaliser.mean.clone()
+        normaliser.update(tally.readings for tally in tallies)
+        # Only the mean is made up for. Weights that followed a growing spread would saturate the first layer.
+        for network in (actor.network, self._fit.critic.network):
+            absorb(network, (normaliser.mean - old_mean) * normaliser.inverse_std)
         features = encode(encoder, [real_rows(rollout, array)[rows] for array in rollout.observations])
-        return float(actor.kl(actor(sample.features, sample.masks), actor(features, sample.masks)).mean())
+        return float(actor.kl(before, actor(features, sample.masks)).mean())
 
 
 def _steps_in(tallies: Sequence[Tally]) -> int:

@@ -70,6 +70,8 @@ def check_batch_fits(policy: Policy, config: Config) -> None:
     outputs = sum(part.width for part in policy.actor.parts)
     # Besides the rollout: the features and a working copy, the distributions, and the per-row scalars.
     row_bytes = observations * min(config.workers, 3) + 12 * policy.encoder.vector_size + 16 * outputs + 64
+    if config.past_batches:  # two samples of half a batch, and the copies that the two jobs join them in
+        row_bytes += 3 * (observations + 4 * policy.encoder.vector_size)
     needed, available = config.batch_steps * row_bytes, _machine_bytes()
     if needed > available:
         raise TrpoError(

@@ -29,9 +29,11 @@ class Objective:
         chunking: Chunking,
         entropy_bonus: float = 0.0,
         sampler: torch.Generator | None = None,
+        past: Batch | None = None,
     ) -> None:
         self.params = get_params(actor)
         self._actor, self._describe, self._batch = actor, as_function(actor), batch
+        self._past = past
         self._chunking, self._entropy_bonus, self._sampler = chunking, entropy_bonus, sampler
         self._chunks: list[_Chunk] = []
         self._linearised: list[Linearisation] = []
@@ -83,11 +85,12 @@ class Objective:
         return gain, kl
 
     def fisher(self, fraction: float = 1.0) -> Product:
-        """v -> F v, with F averaged over a random share of the rows."""
+        """v -> F v, with F averaged over `fraction` of a batch's worth of rows: half of them past ones, if any."""
         batch, linearised, self._linearised = self._batch, self._linearised, []
-        if fraction < 1:
-            chosen = torch.randperm(batch.rows, generator=self._sampler)[: max(round(fraction * batch.rows), 1)]
-            batch, linearised = batch.map(lambda tensor: tensor[chosen]), []
+        if fraction < 1 or self._past is not None:
+            sources = [batch] if self._past is None else [batch, self._past]
+            rows = max(round(fraction * batch.rows / len(sources)), 1)
+            batch, linearised = Batch.join([source.draw(rows, self._sampler) for source in sources]), []
 
         def metric(described: Described) -> "partial[Described]":
             return partial(_scale, [diagonal / batch.rows for diagonal in self._actor.fisher_diagonals(described)])

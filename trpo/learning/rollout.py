@@ -31,20 +31,30 @@ class Rollout(NamedTuple):
     reports_success: bool
 
 
-def _noise_stream(policy: Policy, count: int) -> Iterator[tuple[Tensor, ...]]:
+def _noise_stream(policy: Policy, count: int, hold: float, rows: int) -> Iterator[tuple[Tensor, ...]]:
+    """Holding noise leaves each step's own distribution as it is, so that long pushes one way get tried."""
+    steps = _NOISE_BLOCK if hold == 1 else rows  # a hold ends with its block
     while True:
-        yield from zip(*(block.unbind() for block in policy.actor.noise(_NOISE_BLOCK, count)), strict=True)
+        blocks = policy.actor.noise(steps, count)
+        if hold > 1:
+            is_drawn = torch.rand(steps, count) < 1 / hold
+            last_drawn = (torch.arange(steps)[:, None] * is_drawn).cummax(0).values
+            blocks = [block[last_drawn, torch.arange(count)] for block in blocks]
+        yield from zip(*(block.unbind() for block in blocks), strict=True)
 
 
-def collect(policy: Policy, envs: Envs, steps: int) -> Rollout:
-    """Step all envs until they have taken at least `steps` real steps between them."""
+def collect(policy: Policy, envs: Envs, steps: int, noise_hold: float = 1) -> Rollout:
+    """Step all envs until they have taken at least `steps` real steps between them.
+
+    Each env keeps its exploration noise for `noise_hold` steps on average.
+    """
     # An env idles at most every other step. Rows that are never written take no memory.
     most_rows = 2 * -(-steps // envs.count) + 1
     observations = envs.observation_layout.empty(most_rows + 1, envs.count)
     rewards, real = np.empty((most_rows, envs.count)), np.ones((most_rows, envs.count), bool)
     masks, samples, endings = None, [], []
     current = [torch.from_numpy(array) for array in envs.observations]
-    noise, inference_mode = _noise_stream(policy, envs.count), torch.inference_mode()
+    noise, inference_mode = _noise_stream(policy, envs.count, noise_hold, most_rows // 2), torch.inference_mode()
 
     storing = list(zip(observations, envs.observations, strict=True))
 

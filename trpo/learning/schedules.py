@@ -2,6 +2,9 @@
 
 from trpo.config import Config
 
+_HOLDING_SHARE = 1 / 3
+"""Held noise biases the gradient, so it is for the first part of a run only."""
+
 
 def max_kl(config: Config, steps: int) -> float:
     return config.algo.max_kl * (1 - (1 - config.algo.final_kl_fraction) * steps / config.total_steps)
@@ -11,6 +14,10 @@ def std(config: Config, steps: int) -> float | None:
     """None when the policy learns its own."""
     first, last = config.policy.std, config.policy.final_std
     return None if last is None else first * (last / first) ** (steps / config.total_steps)
+
+
+def noise_hold(config: Config, steps: int) -> float:
+    return 1 + (config.noise_hold - 1) * max(1 - steps / (_HOLDING_SHARE * config.total_steps), 0)
 
 
 def batch_steps(config: Config, steps: int, envs: int) -> int:

@@ -56,6 +56,12 @@ class MLP(nn.Module):
             x = self._activation(torch.addmm(tensors[index + 1], x, tensors[index]))
         return functional.linear(x, tensors[-2], tensors[-1])
 
+    @torch.no_grad()
+    def absorb(self, fall: Tensor) -> None:
+        """Keep the outputs as they are, now that the leading inputs are lower by `fall`."""
+        weight, bias, *later = self.parameters()
+        bias.add_(fall.to(weight) @ (weight if later else weight.T)[: len(fall)])
+
 
 def _convolutions(channels: int, height: int, width: int) -> tuple[nn.Module, int]:
     """A stack that suits the image's size, and how many features it gives."""
@@ -101,6 +107,14 @@ class WithImages(nn.Module):
             image = image.to(torch.float32, memory_format=torch.channels_last, copy=True)
             inputs.append((image.sub_(low) if low else image).mul_(1 / ((high - low) or 1)))
         return self.network(*inputs)
+
+
+def absorb(network: nn.Module, fall: Tensor) -> None:
+    """Make up for a move of the normaliser's mean in a built-in network. A user's own moves with it."""
+    inner = network.network if isinstance(network, WithImages) else network
+    first = inner.mlp if isinstance(inner, CNN) else inner
+    if isinstance(first, MLP):
+        first.absorb(fall)
 
 
 def _own_network(config: NetworkConfig, shapes: list[Shape], outputs: int, group: str) -> nn.Module:
