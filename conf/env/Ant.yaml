@@ -1,12 +1,13 @@
 # @package _global_
-num_envs: 32
-gae_lambda: 0.9
+num_envs: 16
+gae_lambda: 0.8
 algo:
-  max_kl: 0.06
-  cg_damping: 0.3
+  max_kl: 0.05
+  cg_iters: 20
   fisher_fraction: 0.5
 policy:
-  std: 0.37
+  std: 0.3
   final_std: 0.12
 critic:
-  epochs: 5
+  gae_lambda: 0.9
+  epochs: 8

@@ -1,6 +1,5 @@
 # @package _global_
 num_envs: 32
-gae_lambda: 0.9
 algo:
   max_kl: 0.15
   cg_damping: 1.0
@@ -9,5 +8,6 @@ policy:
   std: 1.0
   final_std: 0.3
 critic:
+  gae_lambda: null
   lr: 3e-4
   epochs: 5

@@ -1,8 +1,12 @@
 # @package _global_
 total_steps: 200_000
 batch_steps: 1024
-num_envs: 16
-gamma: 0.999
-gae_lambda: 0.98
+gamma: 0.995
+gae_lambda: 0.8
+past_batches: 50  # many batches in a row can show nothing but hovering
+algo:
+  max_kl: 0.015
+  cg_damping: 0.03
 critic:
-  lr: 3e-3
+  gae_lambda: 0.97
+  weight_decay: 0.03

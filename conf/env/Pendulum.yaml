@@ -1,6 +1,9 @@
 # @package _global_
 total_steps: 100_000
-# Each batch holds whole episodes. One that missed the swing-up would let the policy unlearn it.
-batch_steps: 2000
-num_envs: 10
-gamma: 0.95
+batch_steps: 1024
+gamma: 0.98
+gae_lambda: 0.8
+algo:
+  cg_damping: 0.03
+policy:
+  final_std: 0.1

@@ -1,11 +1,11 @@
 # @package _global_
-num_envs: 32
+num_envs: 16
 algo:
   max_kl: 0.06
-  cg_damping: 0.5
+  cg_iters: 20
   fisher_fraction: 0.5
 policy:
-  std: 1.0
-  final_std: 0.25
+  std: 0.55
+  final_std: 0.22
 critic:
-  epochs: 5
+  epochs: 8
