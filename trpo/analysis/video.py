@@ -4,7 +4,7 @@ import inspect
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +51,17 @@ def _make_renderable(source: EnvSource) -> gymnasium.Env:
         if not source.is_ready_made:
             env.close()
         raise TrpoError(f'A video needs a single env that takes render_mode="rgb_array", which {source.name} is not.')
+    if not source.is_ready_made:
+        _follow_the_body(env.unwrapped)
     return env
+
+
+def _follow_the_body(env: Any) -> None:
+    """gymnasium's MuJoCo tasks default to a camera that stands still, which a runner leaves within seconds."""
+    built_in = env.spec and type(env).__module__.startswith("gymnasium.envs.mujoco")
+    if built_in and not any("camera" in name for name in env.spec.kwargs):
+        with suppress(KeyError):  # a task that stays in place has no such camera
+            env.mujoco_renderer.camera_id = env.model.camera("track").id
 
 
 def _render(env: gymnasium.Env) -> np.ndarray:
