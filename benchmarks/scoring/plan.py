@@ -65,7 +65,9 @@ def episodes(run: Run, final: bool) -> int:
 def preset_runs(env: str) -> list[Run]:
     """The first of them also serve in the race."""
     raced = COMPARED_SEEDS if env in RACED else []
-    return [Run(OURS, env, GOALS[env].steps, True, seed, RACE_EVERY if seed in raced else None) for seed in PRESET_SEEDS]
+    return [
+        Run(OURS, env, GOALS[env].steps, True, seed, RACE_EVERY if seed in raced else None) for seed in PRESET_SEEDS
+    ]
 
 
 def race_runs(env: str, side: str) -> list[Run]:

@@ -21,10 +21,10 @@ def evaluate(run: Run, act: Callable, final: bool) -> float:
     returns = []
     with gym.make(run.env) as env:
         for episode in range(episodes(run, final)):
-            observation, _ = env.reset(seed=_FIRST_EVALUATION_SEED * (run.seed + 1) + episode)
+            observation, info = env.reset(seed=_FIRST_EVALUATION_SEED * (run.seed + 1) + episode)
             total, ended = 0.0, False
             while not ended:
-                observation, reward, terminated, truncated, _ = env.step(act(observation))
+                observation, reward, terminated, truncated, info = env.step(act(observation, info))
                 total, ended = total + float(reward), terminated or truncated
             returns.append(total)
     return round(mean(returns), 3)

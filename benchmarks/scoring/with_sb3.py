@@ -35,7 +35,7 @@ def train(run: Run) -> Iterator[tuple[int, Callable]]:
     model = TRPO("MlpPolicy", envs, **settings(run), seed=run.seed, device="cpu")
     model.set_logger(Logger(None, []))
 
-    def act(observation: np.ndarray) -> np.ndarray:
+    def act(observation: np.ndarray, info: dict) -> np.ndarray:
         action, _ = model.predict(envs.normalize_obs(observation) if run.tuned else observation, deterministic=True)
         return action[()]  # A discrete action comes as an array with no axes, which cannot index a table.
 

@@ -9,6 +9,7 @@ from scoring.plan import Run
 from trpo import iterate
 from trpo.config import to_plain
 from trpo.presets import load_config
+from trpo.session import Update
 
 
 def _task(run: Run) -> object:
@@ -20,8 +21,12 @@ def settings(run: Run) -> dict:
     return to_plain(load_config(_task(run), {})) | {"env": run.env}
 
 
+def _act(update: Update, observation: object, info: dict) -> object:
+    return update.policy.act(observation, mask=info.get("action_mask"))
+
+
 def train(run: Run) -> Iterator[tuple[int, Callable]]:
     for update in iterate(_task(run), total_steps=run.steps, seed=run.seed):
         if update.metrics["update/kl"] > update.metrics["update/max_kl"]:
             raise RuntimeError(f"A step left the trust region: {update.metrics}")
-        yield update.metrics["step"], lambda observation, update=update: update.policy.act(observation)
+        yield update.metrics["step"], partial(_act, update)
