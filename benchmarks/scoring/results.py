@@ -25,8 +25,11 @@ class Results:
 
     def __init__(self, path: Path, machine: str) -> None:
         self._path, self._machine = path, machine
-        lines = path.read_text().splitlines() if path.exists() else []
-        self._saved = {record["run"]: record for record in map(json.loads, lines)}
+        self._saved = self._read()
+
+    def _read(self) -> dict[str, dict]:
+        lines = self._path.read_text().splitlines() if self._path.exists() else []
+        return {record["run"]: record for record in map(json.loads, lines)}
 
     def _fingerprint(self, run: Run) -> str:
         conditions = [run, import_module(TRAINERS[run.side]).settings(run), self._machine]
@@ -36,6 +39,7 @@ class Results:
         return self._saved.get(str(run), {}).get("conditions") == self._fingerprint(run)
 
     def add(self, run: Run, curve: dict) -> None:
+        self._saved = self._read()  # Another command may have added runs meanwhile.
         self._saved[str(run)] = {"run": str(run), "conditions": self._fingerprint(run), **curve}
         draft = self._path.with_suffix(".tmp")  # An interrupt must not leave half a file.
         draft.write_text("".join(f"{json.dumps(record)}\n" for _, record in sorted(self._saved.items())))
