@@ -18,6 +18,7 @@ gae_lambda: 0.9          # of the policy's advantages: 0 trusts the critic, 1 tr
 past_batches: 20         # updates also protect the states of about this many earlier batches; 0 is off
 noise_hold: 1            # steps that an env keeps its exploration noise for at first; 1 after a third of the run
 normaliser_steps: null   # the observation normaliser stops adapting after this many; null never stops
+normaliser_min_std: 0    # readings that vary less than this, in their own units, are scaled as if they varied by it
 workers: 1               # processes, each stepping its share of the envs
 threads: 1               # cores for each worker's part of an update
 device: cpu              # where updates run: cpu, cuda or cuda:N

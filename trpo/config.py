@@ -151,6 +151,7 @@ class Config:
     past_batches: Annotated[int, whole(0)]
     noise_hold: Annotated[float, _number("a number of at least 1", lambda x: x >= 1)]
     normaliser_steps: Annotated[int | None, _or_null(COUNT)]
+    normaliser_min_std: Annotated[float, NOT_NEGATIVE]
     workers: Annotated[int, COUNT]
     threads: Annotated[int, COUNT]
     device: Annotated[str, DEVICE]

@@ -24,6 +24,7 @@ def matched_settings(work: Work) -> dict:
         "past_batches": 0,
         "noise_hold": 1,
         "normaliser_steps": None,
+        "normaliser_min_std": 0,
         "algo": {
             "max_kl": work.max_kl,
             "final_kl_fraction": 1,

@@ -182,6 +182,14 @@ def test_init_from_starts_a_new_run_with_the_trained_weights():
         train("Pendulum", init_from=trained.dir)
 
 
+def test_init_from_refuses_to_rescale_the_inputs_of_a_policy():
+    trained = train(Seek, normaliser_min_std=50)
+    assert trained.policy.encoder.normaliser.inverse_std.max() == 0.02
+    assert train(Seek, init_from=trained.dir, normaliser_min_std=50).summary["status"] == "finished"
+    with pytest.raises(TrpoError, match="not trained with normaliser_min_std=0"):
+        train(Seek, init_from=trained.dir)
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_saves_and_exits_even_while_the_env_hangs(number):
     process = start("train", *COMMAND, "env=tests.toys:Faulty", "+env.kwargs={fault:hang,at:100}")

@@ -145,6 +145,11 @@ class Learner:
     def load(self, state: State) -> None:
         self.steps, self.updates, self.policy.masked = state["steps"], state["updates"], state["masked"]
         self.policy.load_state_dict(state["policy"])
+        if not self.policy.encoder.normaliser.was_updated_with(self.config.normaliser_min_std):
+            raise TrpoError(
+                f"The policy was not trained with normaliser_min_std={self.config.normaliser_min_std:g}, which would "
+                "rescale its inputs. Use the value in its run's config.yaml, or 0 if there is none."
+            )
         self._fit.load(FitState(**state["critic"]))
         self._velocity = state["velocity"]
         self._policy_past = self._critic_past = Past.of(state.get("past"))  # release 0.1.0 stored none
@@ -158,7 +163,7 @@ class Learner:
         if normaliser.rows or not len(normaliser.mean) or wanted < _WARM_UP_SHARE * self._all_envs:
             return []
         tallies = self._team.gather(Tally.of(self._collect(wanted // _WARM_UP_SHARE), self.policy.encoder))
-        normaliser.update(tally.readings for tally in tallies)
+        normaliser.update((tally.readings for tally in tallies), self.config.normaliser_min_std)
         return tallies
 
     def _collect(self, steps: int) -> Rollout:
@@ -226,7 +231,7 @@ class Learner:
         sample = batch.map(lambda tensor: tensor[rows])
         before = actor(sample.features, sample.masks)
         old_mean = normaliser.mean.clone()
-        normaliser.update(tally.readings for tally in tallies)
+        normaliser.update((tally.readings for tally in tallies), self.config.normaliser_min_std)
         # Only the mean is made up for. Weights that followed a growing spread would saturate the first layer.
         for network in (actor.network, self._fit.critic.network):
             absorb(network, (normaliser.mean - old_mean) * normaliser.inverse_std)

@@ -1,6 +1,7 @@
 """Running mean and spread, in float64 and with no epsilon, so that the units of the data do not matter."""
 
 from collections.abc import Iterable
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -40,10 +41,8 @@ class Moments(NamedTuple):
         std = np.sqrt(self.variance)
         return np.divide(1, std, out=np.zeros_like(std), where=std > _ROUNDING * np.abs(self.mean))
 
-    @property
-    def shift(self) -> np.ndarray:
-        """Standardising is then one multiply-add, which in float64 loses no more than the values' own rounding."""
-        return -self.mean * self.inverse_std
+    def scale(self, min_std: float) -> np.ndarray:
+        return np.minimum(self.inverse_std, 1 / min_std) if min_std else self.inverse_std
 
 
 class Normaliser(QuickModule):
@@ -56,12 +55,21 @@ class Normaliser(QuickModule):
             nn.Buffer(torch.zeros(shape, dtype=torch.float64)) for _ in range(4)
         )
 
-    def update(self, parts: Iterable[Moments]) -> None:
-        total = Moments(float(self.rows), self.mean.numpy(), self.variance.numpy())
-        for part in parts:
-            total = total.merge(part)
-        for name in ("rows", "mean", "variance", "inverse_std", "shift"):
-            getattr(self, name).copy_(torch.tensor(getattr(total, name), dtype=torch.float64))
+    @property
+    def _moments(self) -> Moments:
+        return Moments(float(self.rows), self.mean.numpy(), self.variance.numpy())
+
+    def update(self, parts: Iterable[Moments], min_std: float = 0.0) -> None:
+        """Values that vary less than `min_std` are divided by that, and not by their own spread."""
+        total = reduce(Moments.merge, parts, self._moments)
+        scale = total.scale(min_std)
+        # With the shift, standardising is one multiply-add, which in float64 loses no more than the values' rounding.
+        for name, value in (total._asdict() | {"inverse_std": scale, "shift": -total.mean * scale}).items():
+            getattr(self, name).copy_(torch.tensor(value, dtype=torch.float64))
+
+    def was_updated_with(self, min_std: float) -> bool:
+        """Or with another that makes no difference to it."""
+        return np.allclose(self.inverse_std.numpy(), self._moments.scale(min_std), atol=0)
 
     def forward(self, values: Tensor) -> Tensor:
         return torch.addcmul(self.shift, values, self.inverse_std)
