@@ -1,12 +1,12 @@
 # @package _global_
 total_steps: 200_000
 batch_steps: 1024
-gamma: 0.995
+gamma: 0.996
 gae_lambda: 0.8
-past_batches: 50  # many batches in a row can show nothing but hovering
+past_batches: 200  # many batches in a row can show nothing but hovering
 algo:
-  max_kl: 0.015
-  cg_damping: 0.03
+  max_kl: 0.012
+  cg_damping: 0.02
 critic:
   gae_lambda: 0.97
   weight_decay: 0.03
