@@ -1,13 +1,14 @@
 # @package _global_
 num_envs: 32
+gae_lambda: 0.87
 algo:
-  max_kl: 0.15
-  cg_damping: 1.0
+  max_kl: 0.16
+  cg_iters: 15
+  cg_damping: 0.6
   fisher_fraction: 0.5
 policy:
-  std: 1.0
-  final_std: 0.3
+  std: 0.8
+  final_std: 0.25
 critic:
-  gae_lambda: null
-  lr: 3e-4
+  lr: 1e-3
   epochs: 5
