@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from statistics import geometric_mean
+from typing import NamedTuple
 
 import numpy as np
 from page import Row, number, verdict
@@ -42,12 +42,22 @@ def finish_line(peer: Curves) -> float:
     return RACE_SHARE * peer.returns.mean(axis=0).max()
 
 
-def arrival(curves: Curves, line: float) -> tuple[float, float]:
-    """Steps and seconds at the first point where the mean curve reaches the line."""
+class Arrival(NamedTuple):
+    """Both are infinite for a side that never arrives."""
+
+    steps: float
+    seconds: float
+
+    def __str__(self) -> str:
+        return f"{number(self.seconds)} s, {number(self.steps)} steps" if self.steps < math.inf else "never"
+
+
+def arrival(curves: Curves, line: float) -> Arrival:
+    """The first point where the mean curve reaches the line."""
     reached = np.flatnonzero(curves.returns.mean(axis=0) >= line)
     if not len(reached):
-        return math.nan, math.nan
-    return (reached[0] + 1) * plan.RACE_EVERY, curves.seconds[:, reached[0]].mean()
+        return Arrival(math.inf, math.inf)
+    return Arrival((reached[0] + 1) * plan.RACE_EVERY, curves.seconds[:, reached[0]].mean())
 
 
 def raced(results: Results) -> Iterator[tuple[str, Curves, Curves]]:
@@ -65,13 +75,13 @@ def race(results: Results) -> Iterator[Row]:
     gains, row = [], {}
     for env, ours, peer in raced(results):
         line = finish_line(peer)
-        (our_steps, our_seconds), (peer_steps, peer_seconds) = arrival(ours, line), arrival(peer, line)
-        gains.append((peer_seconds / our_seconds, peer_steps / our_steps))
+        our_arrival, peer_arrival = arrival(ours, line), arrival(peer, line)
+        gains.append((peer_arrival.seconds / our_arrival.seconds, peer_arrival.steps / our_arrival.steps))
         row = {
             "Task": env,
             "Score to reach": score(line),
-            PEER: f"{number(peer_seconds)} s, {number(peer_steps)} steps",
-            OURS: f"{number(our_seconds)} s, {number(our_steps)} steps",
+            PEER: str(peer_arrival),
+            OURS: str(our_arrival),
             "Less time": ratio(gains[-1][0], 5),
             "Fewer steps": ratio(gains[-1][1]),
             f"Final score, {PEER}": score(peer.returns[:, -1].mean()),
@@ -79,7 +89,7 @@ def race(results: Results) -> Iterator[Row]:
         }
         yield row
     if len(gains) == len(plan.RACED):
-        time, steps = map(geometric_mean, zip(*gains, strict=True))
+        time, steps = np.prod(gains, axis=0) ** (1 / len(gains))
         summary = {"Task": "Geometric mean", "Less time": ratio(time, 10), "Fewer steps": ratio(steps, 2)}
         yield dict.fromkeys(row, "") | summary
 
