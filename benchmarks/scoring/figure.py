@@ -15,7 +15,7 @@ def draw(results: Results, path: Path) -> None:
     if not (tasks := list(raced(results))):
         return
     columns, rows = min(len(tasks), _COLUMNS), -(-len(tasks) // _COLUMNS)
-    figure = Figure(figsize=(3.4 * columns, 2.4 * rows + 0.6), layout="constrained")
+    figure = Figure(figsize=(3.4 * max(columns, 2), 2.4 * rows + 1), layout="constrained")
     for place, (env, ours, peer) in enumerate(tasks, start=1):
         axes = figure.add_subplot(rows, columns, place, title=env)
         for side, curves, colour in ((OURS, ours, "#0072b2"), (PEER, peer, "#d55e00")):
