@@ -163,8 +163,11 @@ class Learner:
         if normaliser.rows or not len(normaliser.mean) or wanted < _WARM_UP_SHARE * self._all_envs:
             return []
         tallies = self._team.gather(Tally.of(self._collect(wanted // _WARM_UP_SHARE), self.policy.encoder))
-        normaliser.update((tally.readings for tally in tallies), self.config.normaliser_min_std)
+        self._show_normaliser(tallies)
         return tallies
+
+    def _show_normaliser(self, tallies: Sequence[Tally]) -> None:
+        self.policy.encoder.normaliser.update((tally.readings for tally in tallies), self.config.normaliser_min_std)
 
     def _collect(self, steps: int) -> Rollout:
         own_steps = -(-steps * self._envs.count // self._all_envs)
@@ -231,7 +234,7 @@ class Learner:
         sample = batch.map(lambda tensor: tensor[rows])
         before = actor(sample.features, sample.masks)
         old_mean = normaliser.mean.clone()
-        normaliser.update((tally.readings for tally in tallies), self.config.normaliser_min_std)
+        self._show_normaliser(tallies)
         # Only the mean is made up for. Weights that followed a growing spread would saturate the first layer.
         for network in (actor.network, self._fit.critic.network):
             absorb(network, (normaliser.mean - old_mean) * normaliser.inverse_std)
