@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gymnasium.spaces import Box
 from sb3_contrib import RecurrentPPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
@@ -32,7 +33,8 @@ def settings(run: Run) -> dict:
 
 def train(run: Run) -> Iterator:
     zoo = settings(run)
-    envs = VecNormalize(make_vec_env(run.env, n_envs=zoo.pop("n_envs"), seed=run.seed), gamma=zoo["gamma"])
+    envs = make_vec_env(run.env, n_envs=zoo.pop("n_envs"), seed=run.seed)
+    envs = VecNormalize(envs, norm_obs=isinstance(envs.observation_space, Box), gamma=zoo["gamma"])
     left = 1.0  # of the run. The peer's own measure of that starts anew with each call of `learn`.
     if "Pendulum" not in run.env:
         zoo |= {name: lambda _, rate=rate: rate * left for name, rate in _RATES.items()}
