@@ -15,6 +15,7 @@ batch_steps: 2048        # env steps per update, over all envs and workers
 num_envs: 8              # envs stepped side by side, over all workers
 gamma: 0.99              # discount
 gae_lambda: 0.9          # of the policy's advantages: 0 trusts the critic, 1 trusts the rewards
+limits: {}               # limits.cost=25 keeps the mean episode total of info["cost"] at or under 25
 sequence_steps: 16       # with policy.memory: gradients reach back about this far in time
 past_batches: 20         # updates also protect the states of about this many earlier batches; 0 is off
 noise_hold: 1            # steps that an env keeps its exploration noise for at first; 1 after a third of the run

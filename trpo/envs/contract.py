@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from types import TracebackType
 from typing import Any, NamedTuple, Self
@@ -43,6 +43,7 @@ class Envs(ABC):
     """
 
     time_limit: int | None = None
+    cost_keys: tuple[str, ...] = ()
     shares_simulator = False
     """Whether another copy of the env in this process would disturb these."""
     play_alike = False
@@ -81,6 +82,12 @@ class Envs(ABC):
         if transition.last and (fault := self.observation_layout.first_fault(transition.last)):
             raise self._fault(transition.truncated.nonzero()[0][fault[0]], fault[1])
         return transition
+
+    def watch_costs(self, keys: Iterable[str]) -> None:
+        """Make these the first `info_keys`. Where a step reports one, it must be a finite number."""
+        self.cost_keys = tuple(keys)
+        self.info_keys = tuple(dict.fromkeys((*self.cost_keys, *self.info_keys)))
+        self._infos = np.empty((self.count, len(self.info_keys) + 1))
 
     def step_cap(self, asked: int | None) -> int:
         """The steps after which to give up on an episode that is being scored."""
@@ -126,7 +133,9 @@ class Envs(ABC):
     def _read_info(self, env: int, info: Mapping[str, Any], ended: bool) -> None:
         for column, key in enumerate(self.info_keys):
             if (value := info.get(key)) is not None:
-                self._infos[env, column] = read_number(value, f"info[{key!r}]")
+                self._infos[env, column] = number = read_number(value, f"info[{key!r}]")
+                if not math.isfinite(number) and key in self.cost_keys:
+                    raise Misfit(f"info[{key!r}] = {number}, where limits.{key} needs a finite number")
         if ended and (value := info.get("is_success")) is not None:
             self._infos[env, -1] = read_number(value, "info['is_success']")
         elif ended and (value := info.get("success")) is not None:

@@ -100,7 +100,7 @@ class Collector:
             torch.from_numpy(first),
             torch.from_numpy(masks[:row]),
             map_tensors(lambda *steps: torch.stack(steps), *samples),
-            torch.from_numpy(rewards[:row, :, None]),
+            torch.from_numpy(np.dstack([rewards[:row], np.nan_to_num(infos[:row, :, : len(envs.cost_keys)])])),
             torch.from_numpy(infos[:row]),
             torch.from_numpy(terminated[:row]),
             torch.from_numpy(truncated[:row]),

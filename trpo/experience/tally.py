@@ -29,11 +29,12 @@ class Scorekeeper:
 
     def tally(self, rollout: Rollout) -> Tally:
         valid, ended = rollout.valid, rollout.terminated | rollout.truncated
-        lengths, returns = self._totals(torch.cat([valid[..., None], rollout.signals], dim=2), ended).T
+        lengths, returns, *costs = self._totals(torch.cat([valid[..., None], rollout.signals], dim=2), ended).T
         successes = rollout.infos[..., -1][ended]
         self._reports_success |= not successes.isnan().all()
         # Some envs mention success only when there is one.
         values = {"episode/return": returns, "episode/length": lengths, "episode/success": successes.nan_to_num()}
+        values |= {f"cost/{key}": totals for key, totals in zip(self._envs.cost_keys, costs, strict=True)}
         for key, column in zip(self._envs.info_keys, rollout.infos.unbind(2), strict=False):
             values[f"info/{key}"] = column[~column.isnan()]
         rewards = rollout.signals[..., 0][valid]

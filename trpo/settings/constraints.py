@@ -64,6 +64,7 @@ def _is_wrapper(value: Any) -> bool:
 METHODS = ("trpo", "npg", "ppo", "sgd", "momentum", "nesterov")
 
 COUNT = whole(1)
+NUMBER = number("a number", lambda x: True)
 POSITIVE = number("a number above 0", lambda x: x > 0)
 NOT_NEGATIVE = number("a number of at least 0", lambda x: x >= 0)
 UNIT = number("a number from 0 to 1", lambda x: 0 <= x <= 1)
@@ -82,6 +83,13 @@ POLICY = Constraint(
     lambda value: PATH.convert(value) if PATH.allows(value) else value,
 )
 MAPPING = Constraint("a mapping", lambda value: isinstance(value, Mapping), dict)
+LIMITS = Constraint(
+    "a mapping from info keys to finite numbers, such as limits.cost=25",
+    lambda value: (
+        isinstance(value, Mapping) and all(TEXT.allows(key) and NUMBER.allows(limit) for key, limit in value.items())
+    ),
+    lambda value: {key: float(value[key]) for key in sorted(value)},
+)
 CLASS = Constraint("module:Class", lambda value: isinstance(value, str | type))
 FUNCTION = Constraint("module:function", lambda value: isinstance(value, str) or callable(value))
 WRAPPER = Constraint("a wrapper", _is_wrapper)

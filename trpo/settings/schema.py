@@ -12,6 +12,7 @@ from trpo.settings.constraints import (
     DEVICE,
     FLAG,
     FUNCTION,
+    LIMITS,
     MAPPING,
     METHOD,
     METHODS,
@@ -132,6 +133,7 @@ class Config(Settings):
     num_envs: Annotated[int, COUNT]
     gamma: Annotated[float, UNIT]
     gae_lambda: Annotated[float, UNIT]
+    limits: Annotated[dict[str, float], LIMITS]
     sequence_steps: Annotated[int, COUNT]
     past_batches: Annotated[int, whole(0)]
     noise_hold: Annotated[float, number("a number of at least 1", lambda x: x >= 1)]

@@ -33,6 +33,7 @@ ADDED_SETTINGS: dict[str, Any] = {
     "policy.memory": 0,
     "policy.previous_action": True,
     "sequence_steps": 16,
+    "limits": {},
     "eval.deterministic": True,
     "eval.env_kwargs": {},
 }

@@ -94,6 +94,7 @@ def start_learner(job: Job, team: Team) -> Iterator[Learner]:
     with isolated(config.seed, Stream.ENVS, team.rank):
         envs = job.source.open(team.share_of(config.num_envs), config.threads, partial(observed_by_either, config))
     with envs:
+        envs.watch_costs(config.limits)
         state = State(config, envs)
         if job.state is not None:
             try:

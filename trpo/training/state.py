@@ -63,7 +63,7 @@ class State:
                     "algo.entropy_bonus cannot change noise that follows a schedule. Set policy.final_std=null."
                 )
             seen = select(space, config.critic.observations, "critic.observations")
-            self.critic = Critic(seen, config.critic, 1, config.policy.memory, policy.action_size)
+            self.critic = Critic(seen, config.critic, 1 + len(config.limits), config.policy.memory, policy.action_size)
             # An interrupt may catch the live policy in the middle of a step, so copies are made of this one.
             self._spare = copy.deepcopy(policy)
             self.chunking, self.critic_chunking = (plan_chunks(each.network, config) for each in (policy, self.critic))
