@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import torch
 from gymnasium import Space
 from gymnasium.spaces import Dict
 
@@ -43,6 +44,8 @@ class Envs(ABC):
     """
 
     time_limit: int | None = None
+    device = torch.device("cpu")
+    """Where the envs live, and so where a policy best acts on them."""
     cost_keys: tuple[str, ...] = ()
     shares_simulator = False
     """Whether another copy of the env in this process would disturb these."""
