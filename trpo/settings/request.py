@@ -57,8 +57,7 @@ class Request:
         with reading_settings():
             settings = resolve(self.settings)
             if self.has_defaults and _at(settings, ("policy", "memory")) not in (0, _ABSENT):
-                said = {".".join(map(str, place)) for place in self.said()}
-                return resolve(with_memory_defaults(self.settings, said))
+                return resolve(with_memory_defaults(self.settings, self._said_names()))
             return settings
 
     def as_typed(self) -> dict[str, Any]:
@@ -73,8 +72,13 @@ class Request:
         if isinstance(settings["env"], dict) and settings["env"].get("id") is None:
             raise TrpoError('Name an env: a preset such as "CartPole", an id, or a callable that makes one.')
         config = parse(Config, settings, read=lambda name, value: restore(value, find))
+        if self.has_defaults:
+            config = replace(config, unsaid=frozenset(setting_names()) - self._said_names())
         check_sizes(config)
         return config
+
+    def _said_names(self) -> set[str]:
+        return {".".join(map(str, place)) for place in self.said()}
 
     def said(self) -> list[Place]:
         """What the user set, by an override or in a preset of their own."""

@@ -49,9 +49,11 @@ def may_change(name: str) -> bool:
 class Settings:
     references: dict[str, Any] = field(default_factory=dict, kw_only=True, compare=False, repr=False)
     """The stored form of each setting that holds a `${oc.env:...}`. It is no setting itself."""
+    unsaid: frozenset[str] = field(default=frozenset(), kw_only=True, compare=False, repr=False)
+    """Of a new run's `Config`, the dotted names that came from the defaults or a built-in preset."""
 
     def names(self) -> list[str]:
-        return [each.name for each in fields(self) if each.name != "references"]
+        return [each.name for each in fields(self) if each.name not in Settings.__annotations__]
 
 
 @dataclass(frozen=True)
@@ -156,8 +158,6 @@ class Config(Settings):
     eval: EvalConfig
 
     def __post_init__(self) -> None:
-        if self.num_envs > self.batch_steps:
-            raise TrpoError(f"num_envs={self.num_envs} is more than batch_steps={self.batch_steps}.")
         if self.workers > self.num_envs:
             raise TrpoError(f"workers={self.workers} is more than num_envs={self.num_envs}: each needs an env.")
 
@@ -165,7 +165,8 @@ class Config(Settings):
 @cache
 def hints_of(group: type) -> dict[str, Any]:
     """For each name in a group, the class of an inner group or the annotated type of a setting."""
-    return {name: hint for name, hint in get_type_hints(group, include_extras=True).items() if name != "references"}
+    hints = get_type_hints(group, include_extras=True)
+    return {name: hint for name, hint in hints.items() if name not in Settings.__annotations__}
 
 
 def setting_names(group: type = Config, prefix: str = "") -> list[str]:

@@ -92,7 +92,7 @@ def _column_types(group: type = Config, prefix: str = "") -> dict[str, int]:
 
 def _table_row(settings: Mapping[str, Any]) -> list[Summary.Value]:
     """TensorBoard takes the columns from any one run, so each run declares them all, with the same types."""
-    values = flatten(settings)
+    values = {**settings, **flatten(settings)}
     columns, row = [], plugin_data_pb2.SessionStartInfo()
     for name, kind in _column_types().items():
         if name in BOOKKEEPING:

@@ -120,11 +120,17 @@ def _lead(job: Job, settings: dict[str, Any], team: Team, folder: RunFolder, sig
     with evaluator, ExitStack() as training:
         send_job(team, job)
         learner = training.enter_context(start_learner(job, team))
+        job = job._replace(config=learner.config)
+        for name, value in learner.chosen.items():
+            group, _, key = name.rpartition(".")
+            (settings[group] if group else settings)[key] = value
         if not is_trained:
             folder.date_exports(learner.state.steps)
         start = Update(learner, {"step": learner.state.steps, "seconds": checkpoint["seconds"]}, [])
         with Recorder(folder, job, settings, progress, evaluator, start) as recorder:
             progress.say(f"Policy      {learner.state.policy.network}\nCritic      {learner.state.critic.network}")
+            if learner.chosen:
+                progress.say("Chosen      " + " ".join(f"{name}={value}" for name, value in learner.chosen.items()))
             try:
                 stopwatch = Stopwatch(checkpoint["seconds"])
                 for update in lead(learner, stopwatch):

@@ -20,6 +20,7 @@ from trpo.settings.seeding import Stream, isolated
 from trpo.team.processes import Workers, under_torchrun
 from trpo.team.ranks import Team, local_team, torchrun_team
 from trpo.training.loop import follow_orders
+from trpo.training.sizing import chosen_settings, with_settings
 from trpo.training.state import Snapshot, State, observed_by_either
 from trpo.training.update import LEARNING_RANKS, Learner
 
@@ -95,6 +96,8 @@ def start_learner(job: Job, team: Team) -> Iterator[Learner]:
         envs = job.source.open(team.share_of(config.num_envs), config.threads, partial(observed_by_either, config))
     with envs:
         envs.watch_costs(config.limits)
+        chosen = chosen_settings(config, sum(team.gather(envs.count)))
+        config = with_settings(config, chosen)
         state = State(config, envs)
         if job.state is not None:
             try:
@@ -107,7 +110,7 @@ def start_learner(job: Job, team: Team) -> Iterator[Learner]:
             if team.rank == 0:
                 start_from(config.init_from, state.policy)
             state.policy.load_state_dict(team.broadcast(state.policy.state_dict()))
-        learner = Learner(config, state, envs, team)
+        learner = Learner(config, state, envs, team, chosen)
         try:
             yield learner
         except torch.OutOfMemoryError:

@@ -35,8 +35,9 @@ _SAMPLED_STEPS = 256
 class Learner:
     """One worker's envs, and the update that takes a `State` from one batch to the next."""
 
-    def __init__(self, config: Config, state: State, envs: Envs, team: Team) -> None:
-        self.config, self.state, self.envs, self.team = config, state, envs, team
+    def __init__(self, config: Config, state: State, envs: Envs, team: Team, chosen: dict[str, Any]) -> None:
+        """`chosen` are the settings in `config` that followed the envs."""
+        self.config, self.state, self.envs, self.team, self.chosen = config, state, envs, team, chosen
         counts = team.gather(envs.count)
         self._all_envs, envs.first_number = sum(counts), sum(counts[: team.rank])
         if self._all_envs > config.batch_steps:
