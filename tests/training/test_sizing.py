@@ -21,7 +21,7 @@ def test_sizes_follow_the_envs_and_stay_with_the_run(task, capsys):
     assert first["critic"]["minibatch"] > 2048
     assert first["algo"]["max_kl"] > 0.03
     assert f"batch_steps={first['batch_steps']}" in capsys.readouterr().out
-    assert stored(trpo.train(task, total_steps=2, **envs, **settings)) == first | {"total_steps": 2}
+    assert stored(trpo.train(task, total_steps=1e5, **envs, **settings)) == first | {"total_steps": 1e5}
 
 
 def test_what_the_user_set_is_kept_though_it_is_the_default():

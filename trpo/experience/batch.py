@@ -8,7 +8,7 @@ from torch import Tensor
 
 from trpo.experience.advantages import gae
 from trpo.experience.rollout import Rollout
-from trpo.experience.trees import as_rows, join, map_tensors, pad, select, split, to_device
+from trpo.experience.trees import as_rows, join, map_tensors, pad, select, split
 from trpo.models.critic import Critic
 from trpo.models.encoder import PREVIOUS_ACTION
 from trpo.settings.schema import Config
@@ -71,7 +71,7 @@ def run_critic(
     """The values of [T, N] steps and the memory after each, taking at most about `most_rows` at a time."""
     groups = split((observations, first, memory[None]), -(-first.shape[1] // most_rows))
     values, memories = join([_along_time(critic, *group, most_rows) for group in groups])
-    return values.to(first.device), memories.to(first.device)
+    return values, memories
 
 
 def _along_time(
@@ -79,8 +79,7 @@ def _along_time(
 ) -> list[Tensor]:
     blocks, steps = [], most_rows // first.shape[1]
     for start in range(0, len(first), steps):
-        block = map_tensors(itemgetter(slice(start, start + steps)), (observations, first))
-        (now, begins), memory = to_device((block, memory), critic.lowest.device)
+        now, begins = map_tensors(itemgetter(slice(start, start + steps)), (observations, first))
         blocks.append([rows.unflatten(0, begins.shape) for rows in critic(as_rows(now), memory[-1], begins)])
         memory = blocks[-1][1]
     return map_tensors(lambda *parts: torch.cat(parts), *blocks)

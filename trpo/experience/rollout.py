@@ -39,7 +39,7 @@ class Rollout(NamedTuple):
     """Of just the truncated steps, in the order of `truncated.nonzero()`."""
 
 
-def _noise_stream(policy: Policy, count: int, hold: float, rows: int) -> Iterator[Tensor]:
+def _noise_stream(policy: Policy, count: int, hold: float, quiet: int, rows: int) -> Iterator[Tensor]:
     """Holding noise leaves each step's own distribution as it is, so that long pushes one way get tried."""
     steps = _NOISE_BLOCK if hold == 1 else rows  # a hold ends with its block
     while True:
@@ -47,6 +47,7 @@ def _noise_stream(policy: Policy, count: int, hold: float, rows: int) -> Iterato
         if hold > 1:
             is_drawn = torch.rand(steps, count) < 1 / hold
             block = block[(torch.arange(steps)[:, None] * is_drawn).cummax(0).values, torch.arange(count)]
+        block[:, :quiet] = 0
         yield from block
 
 
@@ -57,8 +58,11 @@ class Collector:
         self._policy, self._envs = policy, envs
         self._memory, self._first = policy.log_std.new_zeros(envs.count, policy.memory_size), np.ones(envs.count, bool)
 
-    def collect(self, steps: int, noise_hold: float = 1) -> Rollout:
-        """Until the envs have taken at least `steps` real steps. Each keeps its noise for `noise_hold` on average."""
+    def collect(self, steps: int, noise_hold: float = 1, quiet: int = 0) -> Rollout:
+        """Until the envs have taken at least `steps` real steps. Each keeps its noise for `noise_hold` on average.
+
+        The first `quiet` envs get no noise.
+        """
         policy, envs, layout = self._policy, self._envs, self._envs.observation_layout
         # An env idles at most every other step. Rows that are never written take no memory.
         size = (2 * -(-steps // envs.count) + 2, envs.count)
@@ -70,7 +74,10 @@ class Collector:
         names = [leaf.name for leaf in layout.leaves]
         current = dict(zip(names, map(torch.from_numpy, envs.observations), strict=True))
         storing = list(zip(observations, envs.observations, strict=True))
-        noise, inference_mode = _noise_stream(policy, envs.count, noise_hold, size[0] // 2 - 1), torch.inference_mode()
+        noise, inference_mode = (
+            _noise_stream(policy, envs.count, noise_hold, quiet, size[0] // 2 - 1),
+            torch.inference_mode(),
+        )
         row, taken, memory, begins = 0, 0, self._memory, self._first
         while True:
             for stored, array in storing:

@@ -10,6 +10,7 @@ from trpo.envs.spaces import Layout, Leaf, channels_last, image_shape
 from trpo.models.moments import Moments
 from trpo.models.normaliser import Normaliser
 from trpo.models.registered import Registered
+from trpo.team.ranks import ALONE, Team
 
 Observations = Mapping[str, Tensor]
 """A batch for each leaf, by its name. Each network picks out the leaves that it sees."""
@@ -105,19 +106,19 @@ class Encoder(nn.Module):
     def is_blank(self) -> bool:
         return any(normaliser.is_blank for normaliser in self.normalisers)
 
-    def measure(self, observations: Observations) -> Iterator[tuple[Normaliser, Moments]]:
-        """Each normaliser, with the moments of its part of a batch."""
+    def measure(self, observations: Observations, team: Team) -> Iterator[tuple[Normaliser, Moments]]:
+        """Each normaliser, with the moments of its part of the team's batch."""
         if self._readings:
-            yield self.normaliser, self.normaliser.measure(self._all_readings(observations))
+            yield self.normaliser, self.normaliser.measure(self._all_readings(observations)).over(team)
         for leaf, normaliser in self._pictured:
             images = observations[leaf.name]
             # An odd stride, as an even one might keep to one env.
             some = _pixels(images[:: len(images) * leaf.size // _MEASURED_PIXELS | 1], leaf)
-            yield normaliser, normaliser.measure(some.flatten(0, 2))._replace(rows=len(images))
+            yield normaliser, normaliser.measure(some.flatten(0, 2))._replace(rows=len(images)).over(team)
 
-    def normalise_by(self, observations: Observations, min_std: float = 0.0) -> None:
+    def normalise_by(self, observations: Observations, min_std: float = 0.0, team: Team = ALONE) -> None:
         """Standardise by these from now on, whatever that does to the network."""
-        for normaliser, moments in self.measure(observations):
+        for normaliser, moments in self.measure(observations, team):
             normaliser.approach(moments, 1.0, min_std)
 
 

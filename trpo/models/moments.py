@@ -1,9 +1,12 @@
 """Running mean and spread, in float64 and with no epsilon, so that the units of the data do not matter."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+
+from trpo.team.ranks import Team
 
 _ROUNDING = 1e-13
 """A spread below this share of the mean is rounding error, and counts as none."""
@@ -49,6 +52,12 @@ class Moments(NamedTuple):
         gap = other.mean - self.mean
         variance = (1 - share) * self.variance + share * other.variance + share * (1 - share) * gap**2
         return Moments(self.rows + other.rows, self.mean + share * gap, variance)
+
+    def over(self, team: Team) -> "Moments":
+        """Merged with those of the other ranks."""
+        device = self.mean.device
+        shares = (Moments(rows, mean.to(device), variance.to(device)) for rows, mean, variance in team.gather(self))
+        return reduce(Moments.merge, shares)
 
     @property
     def std(self) -> Tensor:

@@ -10,12 +10,13 @@ from torch import Tensor, nn
 
 from trpo.envs.spaces import Layout
 from trpo.errors import TrpoError
-from trpo.models.encoder import Encoder, Observations, Shape
+from trpo.models.encoder import PREVIOUS_ACTION, Encoder, Observations, Shape
 from trpo.models.layers import CNN, MLP
 from trpo.models.memory import Recurrent, Stepwise
 from trpo.models.registered import Registered
 from trpo.settings import names
 from trpo.settings.schema import NetworkConfig
+from trpo.team.ranks import ALONE, Team
 
 _POWER_ITERATIONS = 15
 _WEIGHT_OF_NEW_READING = 1e-3
@@ -56,6 +57,12 @@ class Network(nn.Module):
         outputs, memories = self.body(*inputs, memory=memory, first=first)
         return outputs, memories
 
+    def zeros(self, rows: int) -> Observations:
+        """To try it out on."""
+        leaves = zip(self.layout.leaves, self.layout.empty(rows), strict=True)
+        observations = {leaf.name: torch.from_numpy(array).zero_() for leaf, array in leaves}
+        return observations | {PREVIOUS_ACTION: torch.zeros(rows, self.encoder.action_size)}
+
     def __str__(self) -> str:
         config = self.config
         inputs = " and ".join(
@@ -67,11 +74,11 @@ class Network(nn.Module):
             kind = config.network if isinstance(config.network, str) else names.name_of(config.network)
         return f"{kind}{f' with a memory of {self.memory_size}' if self.memory_size else ''}, on {inputs}"
 
-    def observe(self, observations: Observations, most_rows: int | None = None) -> bool:
+    def observe(self, observations: Observations, most_rows: int | None = None, team: Team = ALONE) -> bool:
         """Add a batch to the moments, until they hold `most_rows`. This changes no output, but `adapt` now may."""
         normalisers = self.encoder.normalisers
         if is_open := bool(normalisers) and not (most_rows and normalisers[0].rows >= most_rows):
-            for normaliser, moments in self.encoder.measure(observations):
+            for normaliser, moments in self.encoder.measure(observations, team):
                 normaliser.add(moments)
         return is_open or self.config.network is not None
 

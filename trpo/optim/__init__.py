@@ -3,6 +3,7 @@
 from trpo.optim.adam import AdamState, adam_step
 from trpo.optim.batches import minibatches
 from trpo.optim.conjugate_gradient import Solution, cg, solve_cg
+from trpo.optim.constrained import ConstrainedStep, constrained_step
 from trpo.optim.descent import gradient_descent, momentum, momentum_step, nesterov, nesterov_step, plain_step
 from trpo.optim.fisher import fisher_product, kl_metric
 from trpo.optim.flat import as_function, get_params, set_params
@@ -15,6 +16,7 @@ from trpo.optim.variational.svi import svi, svi_rate
 
 __all__ = [
     "AdamState",
+    "ConstrainedStep",
     "NaturalStep",
     "Result",
     "Solution",
@@ -22,6 +24,7 @@ __all__ = [
     "adam_step",
     "as_function",
     "cg",
+    "constrained_step",
     "fisher_product",
     "get_params",
     "gradient_descent",

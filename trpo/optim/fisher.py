@@ -39,10 +39,10 @@ class Linearisation:
         self._probes: Outputs = []
         self._transposed: Outputs = []
 
-    def pull_back(self, cotangents: Outputs, again: bool = True) -> Tensor:
-        """J^T u. If it is to be used `again`, the first call also records the graph that `push_forward` needs."""
-        if self._transposed or not again:
-            return pull_back(self._outputs, cotangents, [self._params], retain_graph=again)[0]
+    def pull_back(self, cotangents: Outputs, records: bool = True) -> Tensor:
+        """J^T u. The first call that `records` also keeps the graph that `push_forward` needs."""
+        if self._transposed or not records:
+            return pull_back(self._outputs, cotangents, [self._params], retain_graph=True)[0]
         self._probes = [cotangent.detach().requires_grad_() for cotangent in cotangents]
         self._transposed = pull_back(self._outputs, self._probes, [self._params], retain_graph=True, create_graph=True)
         return self._transposed[0].detach()

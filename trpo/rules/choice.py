@@ -35,7 +35,7 @@ _BUILT_IN: dict[str, Callable[..., Rule]] = {
 }
 
 
-def make_rule(algo: AlgoConfig) -> Rule:
+def make_rule(algo: AlgoConfig, has_limits: bool = False) -> Rule:
     """A rule gets the `algo` settings that its constructor names, unless they are null, and all of `algo.kwargs`."""
     kind = (_BUILT_IN.get(algo.name) or names.find(algo.name)) if isinstance(algo.name, str) else algo.name
     if not callable(kind):
@@ -46,4 +46,9 @@ def make_rule(algo: AlgoConfig) -> Rule:
     rule = names.call_with("algo.kwargs", kind, kwargs=given | algo.kwargs)
     if not all(callable(getattr(rule, method, None)) for method in ("init", "step")):
         raise TrpoError(f"algo={algo.name} must have the methods init(params) and step(objective, state).")
+    if has_limits and not getattr(rule, "keeps_limits", False):
+        name = algo.name if isinstance(algo.name, str) else names.name_of(algo.name)
+        raise TrpoError(
+            f"algo={name} cannot keep limits. Use algo=trpo, or a rule of your own that says keeps_limits = True."
+        )
     return rule

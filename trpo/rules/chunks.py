@@ -10,12 +10,11 @@ from torch import Tensor
 from trpo.envs.spaces import Layout
 from trpo.errors import TrpoError
 from trpo.experience.trees import Tree, split
-from trpo.models.encoder import PREVIOUS_ACTION
 from trpo.models.network import Network
 from trpo.models.policy import Policy
 from trpo.settings.schema import Config
 
-_CHUNK_BYTES = {"cpu": 4 << 20, "cuda": 256 << 20}
+_CPU_CHUNK_BYTES, _GPU_CHUNK_BYTES = 4 << 20, 256 << 20
 """Activations of one chunk: within a CPU's cache, or enough to keep a GPU busy."""
 _FEWEST_SEQUENCES = 64
 """Below this, reading the weights costs more than the arithmetic."""
@@ -44,19 +43,19 @@ def _saved_bytes(network: Network, rows: int) -> int:
         storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
         return tensor.detach()
 
-    leaves = zip(network.layout.leaves, network.layout.empty(rows), strict=True)
-    observations = {leaf.name: torch.from_numpy(array).zero_() for leaf, array in leaves}
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        network(observations | {PREVIOUS_ACTION: torch.zeros(rows, network.encoder.action_size)})
+        network(network.zeros(rows))
     return sum(storages.values())
 
 
-def plan_chunks(network: Network, config: Config) -> Chunking:
+def plan_chunks(network: Network, config: Config, device_type: str = "cpu") -> Chunking:
     """Measures what autograd keeps for a step, so it suits any network."""
     steps = min(config.sequence_steps, -(-config.batch_steps // config.num_envs)) if network.memory_size else 1
     size = max(_saved_bytes(network, 3) - _saved_bytes(network, 2), 4) * steps
     fitting = max((config.learner_memory_mb << 20) // (_FISHER_COPIES * size), 1)
-    sequences = min(max(_CHUNK_BYTES[torch.device(config.device).type] // size, _FEWEST_SEQUENCES), fitting)
+    sequences = min(
+        max((_CPU_CHUNK_BYTES if device_type == "cpu" else _GPU_CHUNK_BYTES) // size, _FEWEST_SEQUENCES), fitting
+    )
     return Chunking(sequences, fitting // sequences, steps)
 
 
@@ -75,12 +74,13 @@ def _machine_bytes() -> int:
     return min(physical, int(limit)) if limit.isdigit() else physical
 
 
-def check_batch_fits(policy: Policy, observations: Layout, config: Config) -> None:
-    # The rollout, a shuffled copy, the other workers' shares, and the past states with the copies that join them.
-    copies = 1 + min(config.workers, 3) + 3 * bool(config.past_batches)
+def check_batch_fits(policy: Policy, observations: Layout, config: Config, share: float) -> None:
+    """`share` is the part of the batch that this machine holds."""
+    # The rollout, a shuffled copy, and the past states with the copies that join them.
+    copies = 2 + 3 * bool(config.past_batches)
     row_bytes = copies * sum(leaf.size * leaf.dtype.itemsize for leaf in observations.leaves)
     row_bytes += 16 * (policy.distribution.width + policy.memory_size) + 128
-    needed, available = config.batch_steps * row_bytes, _machine_bytes()
+    needed, available = share * config.batch_steps * row_bytes, _machine_bytes()
     if needed > available:
         raise TrpoError(
             f"batch_steps={config.batch_steps} needs about {needed / 1e9:,.1f} GB of memory, and this machine has "

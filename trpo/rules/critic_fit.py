@@ -10,12 +10,16 @@ from torch import Tensor
 
 from trpo.errors import TrpoError
 from trpo.experience.batch import Batch, States, run_critic
-from trpo.experience.trees import as_rows, join, map_tensors, to_device
+from trpo.experience.trees import as_rows, join, map_tensors
 from trpo.models.critic import Critic
 from trpo.models.moments import Moments
 from trpo.optim import AdamState, adam_step, get_params, set_params
 from trpo.optim.autodiff import pull_back
 from trpo.settings.schema import CriticConfig
+from trpo.team.ranks import ALONE, Team
+
+_FEWEST_STEPS = 8
+"""That a rank takes between two meetings, unless one rank alone would take fewer in an epoch."""
 
 
 class _Rows(NamedTuple):
@@ -34,13 +38,13 @@ class CriticFit:
         self._adam = AdamState.start(get_params(critic))
 
     def state(self) -> dict[str, Any]:
-        """A copy, on the CPU."""
+        """A copy."""
         state = {
             "params": get_params(self.critic),
             "buffers": dict(self.critic.named_buffers()),
             **self._adam._asdict(),
         }
-        return map_tensors(lambda tensor: tensor.to("cpu", copy=True), state)
+        return map_tensors(torch.clone, state)
 
     def load(self, state: dict[str, Any]) -> None:
         set_params(self.critic, state["params"])
@@ -53,24 +57,30 @@ class CriticFit:
         most_rows = self._most_sequences * len(states.first)
         return run_critic(self.critic, states.observations, states.first, states.critic_memory[0], most_rows)[0]
 
-    def fit(self, batch: Batch, past: States | None = None, shuffler: torch.Generator | None = None) -> float:
+    def fit(
+        self, batch: Batch, past: States | None = None, shuffler: torch.Generator | None = None, team: Team = ALONE
+    ) -> float:
         """Returns the mean squared error over the last epoch, in standardised units.
 
         The `past` states are held to the values that they have now, as their old targets are another
         policy's. An epoch is as many sequences as the batch has, drawn from both.
+        The ranks of a team each take an epoch on their own rows, and then average their weights.
         """
         critic, config, valid = self.critic, self._config, batch.states.valid
         held = [] if past is None else [(past, self.values(past))]
-        states, targets = to_device(join([(batch.states, batch.targets), *held]), critic.lowest.device)
-        critic.remember(batch.believed[valid].to(critic.lowest))
-        critic.targets.add(Moments.of(batch.targets[valid].to(critic.lowest)))
+        states, targets = join([(batch.states, batch.targets), *held])
+        extremes = team.gather(torch.stack(batch.believed[valid].aminmax(dim=0)))
+        critic.remember(torch.cat([each.to(critic.lowest) for each in extremes]))
+        critic.targets.add(whole := Moments.of(batch.targets[valid].to(critic.lowest)).over(team))
+        share = batch.states.rows / whole.rows
         moments, params = critic.targets.moments, get_params(critic)
         wanted = ((targets - moments.mean) * moments.inverse_std).flatten(0, 1).to(params)
         inputs = critic.network.encoder.prepared(as_rows(states.observations))
         rows = _Rows(inputs, wanted, states.valid.reshape(-1, 1).to(params))
 
         # A minibatch goes through in chunks of equal size, if it is too large to at once.
-        minibatches = min(max(round(batch.states.rows / config.minibatch), 1), batch.states.sequences)
+        alone = whole.rows / config.minibatch
+        minibatches = min(max(round(max(share * alone, min(alone, _FEWEST_STEPS))), 1), batch.states.sequences)
         chunks = -(-(batch.states.sequences // minibatches) // self._most_sequences)
         width = batch.states.sequences // (minibatches * chunks)
         views = list(zip(self._weights, params.split([weight.numel() for weight in self._weights]), strict=True))
@@ -87,7 +97,8 @@ class CriticFit:
                 )
                 for weight, view in views:  # each time, as an RNN may move its weights elsewhere
                     weight.data = view
-        loss = float(torch.cat(errors).square().mean() / rows.weight.mean())
+            params.copy_(team.sum(share * params))
+        loss = float(team.sum(share * torch.cat(errors).square().mean() / rows.weight.mean()))
         if not math.isfinite(loss):
             raise TrpoError("The critic's loss is not finite. Lower critic.lr, or check critic.network.")
         return loss

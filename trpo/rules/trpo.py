@@ -1,6 +1,7 @@
 """The natural-gradient rules: TRPO, and TRPO less its line search."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -11,8 +12,9 @@ from trpo.rules.objective import Objective
 
 @dataclass(frozen=True)
 class TRPO:
-    """Maximise the gain subject to KL <= max_kl (Schulman et al., 2015)."""
+    """Maximise the gain subject to KL <= max_kl (Schulman et al., 2015) and to any limits on costs."""
 
+    keeps_limits: ClassVar[bool] = True
     cg_iters: int
     cg_damping: float
     backtracks: int
@@ -32,6 +34,8 @@ class TRPO:
             damping=self.cg_damping,
             backtracks=self.backtracks,
             shrink=self.backtrack_ratio,
+            cost_gradients=objective.cost_gradients,
+            excess=objective.excess,
         )
         return step, state
 

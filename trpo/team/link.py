@@ -14,6 +14,7 @@ from datetime import timedelta
 from typing import Any
 
 import torch.distributed as dist
+from torch import Tensor
 
 from trpo.errors import TrpoError
 
@@ -36,6 +37,7 @@ class Link:
     def __init__(self, store: dist.Store, rank: int, size: int, first_death: Callable[[], str | None]) -> None:
         self.rank, self.size, self._store, self._first_death = rank, size, store, first_death
         self._group: Any = None
+        self._gpu_group: Any = None
         self._work: Any = None
 
     def connect(self, patience: timedelta) -> None:
@@ -54,6 +56,23 @@ class Link:
             self._wait_for_a_cause()
             raise RankLost(f"The workers could not connect: {error}")
         self._group = connected.result()
+
+    def connect_gpus(self) -> None:
+        self._gpu_group = dist.ProcessGroupNCCL(dist.PrefixStore("gpus", self._store), self.rank, self.size)
+
+    @property
+    def has_gpus(self) -> bool:
+        return self._gpu_group is not None
+
+    def sum_on_gpus(self, tensor: Tensor) -> Tensor:
+        """In place. A wait with a timeout would abort an NCCL group, so this polls."""
+        work, glanced = self._gpu_group.allreduce(tensor), time.monotonic()
+        while not work.is_completed():
+            if time.monotonic() - glanced > _GLANCE.total_seconds():
+                self._raise_bad_news()
+                glanced = time.monotonic()
+        work.wait()
+        return tensor
 
     def run(self, collective: Callable[[Any], Any]) -> None:
         """Start a collective on the group, and wait for its end."""
@@ -104,9 +123,11 @@ class Link:
                 self._store.wait([f"done {rank}" for rank in range(self.size)], _FAREWELL_PATIENCE)
             else:
                 self._store.compare_set("failure", "", _report(self.rank, error))
+        if self.has_gpus:  # after an error, a sum may be under way that would never end
+            (self._gpu_group.shutdown if error is None else self._gpu_group.abort)()
         if self._work is not None:
             threading.Thread(target=_keep_until_done, args=(self._group, self._work), daemon=True).start()
-        self._group = self._work = None
+        self._group = self._gpu_group = self._work = None
 
 
 def _keep_until_done(group: object, work: Any) -> None:

@@ -38,9 +38,18 @@ class Team:
         """The sum over all ranks, on every rank."""
         if self._link is None:
             return tensor
+        if tensor.is_cuda and self._link.has_gpus:
+            return self._link.sum_on_gpus(tensor.detach().clone(memory_format=torch.contiguous_format))
         total = tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         self._link.run(lambda group: group.allreduce(total))
         return total.to(tensor.device)
+
+    def use_gpus(self, device: torch.device) -> None:
+        """From now on sums go by NCCL, if every rank has a GPU to itself, as NCCL needs."""
+        own = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
+        gpus = self.gather(own)
+        if self._link is not None and len(set(gpus) - {None}) == self.size and dist.is_nccl_available():
+            self._link.connect_gpus()
 
     def broadcast(self, item: Item, source: int = 0) -> Item:
         """The item of rank `source`, on every rank."""
@@ -82,6 +91,9 @@ class Team:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.part(error)
+
+
+ALONE = Team()
 
 
 def _side_by_side(jobs: Sequence[Callable[[], Item]]) -> list[Item]:

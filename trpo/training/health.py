@@ -10,6 +10,7 @@ _WHY_REJECTED = {
     "no_direction": "the gradient is zero or not finite, so no action looks better than another",
     "kl_too_large": "even the shortest step moved the policy too far. Raise algo.cg_damping or algo.backtracks",
     "no_gain": "no step raised the objective. Raise batch_steps, or algo.cg_damping",
+    "cost_rose": "even the shortest step raised a cost past its limit. Raise batch_steps, or algo.cg_damping",
     "not_finite": "the policy's outputs were not finite. Take smaller steps, or check policy.network",
 }
 

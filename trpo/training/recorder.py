@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from trpo.errors import TrpoError, describe
+from trpo.experience.trees import to_device
 from trpo.storage.board import SCORE, Board
 from trpo.storage.files import save_contents
 from trpo.storage.layout import CHECKPOINT, METRICS, POLICY, VIDEO
@@ -81,7 +82,11 @@ class Recorder:
         self._log.sync()
         self._board.sync()
         policy = {"policy": update.policy.to_plain()}
-        progress = {"settings": self._settings, "learner": update.state, "seconds": update.metrics["seconds"]}
+        progress = {
+            "settings": self._settings,
+            "learner": to_device(update.state, "cpu"),
+            "seconds": update.metrics["seconds"],
+        }
         save_contents(path / CHECKPOINT, policy | progress)
         save_contents(path / POLICY, policy)
         self._write_summary("running")

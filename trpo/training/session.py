@@ -11,6 +11,7 @@ import gymnasium
 import torch
 from gymnasium.vector.utils import CloudpickleWrapper
 
+from trpo.envs.contract import Envs
 from trpo.envs.source import EnvSource
 from trpo.errors import TrpoError
 from trpo.models.policy_file import start_from
@@ -19,10 +20,11 @@ from trpo.settings.schema import Config
 from trpo.settings.seeding import Stream, isolated
 from trpo.team.processes import Workers, under_torchrun
 from trpo.team.ranks import Team, local_team, torchrun_team
+from trpo.training.devices import learning_device, own_device
 from trpo.training.loop import follow_orders
 from trpo.training.sizing import chosen_settings, with_settings
 from trpo.training.state import Snapshot, State, observed_by_either
-from trpo.training.update import LEARNING_RANKS, Learner
+from trpo.training.update import Learner
 
 
 class Job(NamedTuple):
@@ -89,16 +91,21 @@ def follow(team: Team) -> None:
             follow_orders(learner)
 
 
+def _open_envs(job: Job, team: Team) -> Envs:
+    config = job.config
+    with isolated(config.seed, Stream.ENVS, team.rank):
+        return job.source.open(team.share_of(config.num_envs), config.threads, partial(observed_by_either, config))
+
+
 @contextmanager
 def start_learner(job: Job, team: Team) -> Iterator[Learner]:
-    config = job.config if team.rank < LEARNING_RANKS else replace(job.config, device="cpu")
-    with isolated(config.seed, Stream.ENVS, team.rank):
-        envs = job.source.open(team.share_of(config.num_envs), config.threads, partial(observed_by_either, config))
-    with envs:
+    config = job.config
+    with own_device(config.device, team.rank) as asked, _open_envs(job, team) as envs:
+        team.use_gpus(device := learning_device(asked, envs))
         envs.watch_costs(config.limits)
         chosen = chosen_settings(config, sum(team.gather(envs.count)))
         config = with_settings(config, chosen)
-        state = State(config, envs)
+        state = State(config, envs, device, team.size)
         if job.state is not None:
             try:
                 state.restore(job.state)
@@ -114,4 +121,4 @@ def start_learner(job: Job, team: Team) -> Iterator[Learner]:
         try:
             yield learner
         except torch.OutOfMemoryError:
-            raise TrpoError(f"{config.device} ran out of memory. Lower batch_steps or learner_memory_mb.") from None
+            raise TrpoError(f"{device} ran out of memory. Lower batch_steps or learner_memory_mb.") from None

@@ -1,7 +1,6 @@
 """All that outlives an update. Every worker has one of these, with the same policy and critic after each update."""
 
 import copy
-import os
 from typing import Any
 
 import torch
@@ -14,6 +13,7 @@ from trpo.envs.spaces import readable, select
 from trpo.errors import TrpoError
 from trpo.experience.batch import States
 from trpo.experience.past import Past
+from trpo.experience.trees import to_device
 from trpo.models.critic import Critic
 from trpo.models.policy import Policy
 from trpo.optim import get_params
@@ -22,10 +22,15 @@ from trpo.rules.chunks import check_batch_fits, plan_chunks
 from trpo.rules.critic_fit import CriticFit
 from trpo.settings.schema import Config
 from trpo.settings.seeding import Stream, isolated
-from trpo.team.processes import under_torchrun
+from trpo.team.processes import ranks_here
+from trpo.training.budget import Budget
+from trpo.training.devices import acting_device
 
 Snapshot = dict[str, Any]
-"""Tensors and plain data, as a checkpoint holds them."""
+"""Tensors and plain data, as a checkpoint holds them, but on any device."""
+
+_WORTH_SHARING = 1e8
+"""Steps of a batch times weights of the policy. Below this, some forty meetings cost more than they save."""
 
 
 def is_over(snapshot: Snapshot, config: Config) -> bool:
@@ -42,22 +47,13 @@ def observed_by_either(config: Config, space: Space) -> Space:
     return space if policy is None else Dict({**by_critic.spaces, **by_policy.spaces})
 
 
-def _device(name: str) -> torch.device:
-    device = torch.device(name)
-    if name == "cuda" and under_torchrun():
-        device = torch.device(name, int(os.environ["LOCAL_RANK"]) % max(torch.cuda.device_count(), 1))
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise TrpoError(f"device={name}, but torch sees {torch.cuda.device_count()} CUDA devices.")
-    return device
-
-
 class State:
-    def __init__(self, config: Config, envs: Envs) -> None:
-        self.device, space = _device(config.device), envs.observation_layout.space
+    def __init__(self, config: Config, envs: Envs, device: torch.device, ranks: int) -> None:
+        self.device, space = device, envs.observation_layout.space
         with isolated(config.seed, Stream.WEIGHTS):
             self.policy = policy = Policy(space, envs.action_layout.space, config.policy)
             policy.deterministic = config.eval.deterministic
-            check_batch_fits(policy, envs.observation_layout, config)
+            check_batch_fits(policy, envs.observation_layout, config, ranks_here(ranks) / ranks)
             if config.algo.entropy_bonus and config.policy.final_std and not envs.action_layout.mask_width:
                 raise TrpoError(
                     "algo.entropy_bonus cannot change noise that follows a schedule. Set policy.final_std=null."
@@ -66,11 +62,17 @@ class State:
             self.critic = Critic(seen, config.critic, 1 + len(config.limits), config.policy.memory, policy.action_size)
             # An interrupt may catch the live policy in the middle of a step, so copies are made of this one.
             self._spare = copy.deepcopy(policy)
-            self.chunking, self.critic_chunking = (plan_chunks(each.network, config) for each in (policy, self.critic))
-            self.rule = make_rule(config.algo)
-            self.rule_state = self.rule.init(get_params(policy))
+            self.chunking, self.critic_chunking = (
+                plan_chunks(each.network, config, device.type) for each in (policy, self.critic)
+            )
+            self.rule = make_rule(config.algo, bool(config.limits))
+            self.rule_state = self.rule.init(params := get_params(policy).to(device))
+            self.acting_device = acting_device(device, envs, policy.network)
+        policy.to(self.acting_device)
+        self.is_shared = ranks > 1 and config.batch_steps * len(params) > _WORTH_SHARING
+        """Whether each rank keeps its own rows through an update."""
         self.fit = CriticFit(self.critic.to(self.device), config.critic, self.critic_chunking.sequences)
-        self.past = Past()
+        self.past, self.budget = Past(), Budget.blank(len(config.limits))
         self.steps = self.updates = 0
         self.stopped_under: int | None = None
         """The `total_steps` under which a hook ended the run. With another, it may go on."""
@@ -87,6 +89,7 @@ class State:
             "critic": self.fit.state(),
             "rule": _to_plain(self.rule_state),
             "past": {"states": states and states._asdict(), "batches_seen": self.past.batches_seen},
+            "budget": self.budget._asdict(),
         }
 
     def restore(self, snapshot: Snapshot) -> None:
@@ -94,9 +97,10 @@ class State:
         self.stopped_under = snapshot["stopped_under"]
         self.policy.load_state_dict(snapshot["policy"])
         self.fit.load(snapshot["critic"])
-        self.rule_state = _from_plain(snapshot["rule"], self.rule_state)
-        past = snapshot["past"]
+        self.rule_state = _from_plain(to_device(snapshot["rule"], self.device), self.rule_state)
+        past = to_device(snapshot["past"], self.device)
         self.past = Past(past["states"] and States(**past["states"]), past["batches_seen"])
+        self.budget = self.budget._replace(**snapshot.get("budget", {}))
 
     def policy_at(self, snapshot: Snapshot) -> Policy:
         policy = copy.deepcopy(self._spare)
@@ -108,7 +112,7 @@ class State:
 def _to_plain(value: Any) -> Any:
     """A copy of a rule's state that loads without running any code."""
     if isinstance(value, Tensor):
-        return value.detach().to("cpu", copy=True)
+        return value.detach().clone()
     if isinstance(value, dict):
         return {_to_plain(key): _to_plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

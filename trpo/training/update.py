@@ -20,14 +20,15 @@ from trpo.rules.objective import Objective
 from trpo.rules.renormalising import renormalise
 from trpo.settings.schema import Config
 from trpo.settings.seeding import Stream, derive_seeds, generator, isolated
-from trpo.team.ranks import Team
+from trpo.team.ranks import ALONE, Team
 from trpo.training import schedules
+from trpo.training.budget import Accountant
+from trpo.training.devices import exact_kernels
 from trpo.training.state import State
 
 Metrics = dict[str, Any]
+Learned = tuple[dict[str, Any], Metrics]
 
-LEARNING_RANKS = 2
-"""One steps the policy and one fits the critic. Any others only collect."""
 _SAMPLED_STEPS = 256
 """On which a move of the normalisers is made up for and measured."""
 
@@ -46,99 +47,118 @@ class Learner:
         with isolated(config.seed, Stream.ENVS, state.updates, team.rank):
             envs.reset(seeds[envs.first_number :][: envs.count])
         self._collector, self._scorekeeper = Collector(state.policy, envs), Scorekeeper(envs)
-        self._critic_memory = torch.zeros(envs.count, config.policy.memory, dtype=torch.float32)
+        self._accountant = Accountant(config, envs, team)
+        self._critic_memory = torch.zeros(envs.count, config.policy.memory, dtype=torch.float32, device=state.device)
+        self._crew = team if state.is_shared else ALONE
+        """The ranks that work on one job together."""
         reuse_freed_memory()
 
     def update(self) -> Metrics:
         config, state, team, began = self.config, self.state, self.team, time.perf_counter()
-        with isolated(config.seed, Stream.ROLLOUT, state.updates, team.rank, threads=config.threads):
-            rollout = self._collect()
+        with (
+            isolated(config.seed, Stream.ROLLOUT, state.updates, team.rank, threads=config.threads),
+            exact_kernels(state.policy, state.critic),
+        ):
+            quiet = self._accountant.quiet_envs(state.steps)
+            rollout = self._collect(quiet)
             collected = time.perf_counter()
+            tallies, rollout = team.gather(self._scorekeeper.tally(rollout)), to_device(rollout, state.device)
+            explored = rollout.valid & (torch.arange(self.envs.count, device=state.device) >= quiet)
+            state.budget, excess = self._accountant.review(state.budget, rollout, explored)
             self._set_blank_normalisers(rollout)
             share, self._critic_memory = make_batch(
-                rollout, state.critic, self._critic_memory, config, state.critic_chunking.rows
+                rollout._replace(valid=explored), state.critic, self._critic_memory, config, state.critic_chunking.rows
             )
-
-            tallies, shares = team.gather(self._scorekeeper.tally(rollout)), team.gather(share, LEARNING_RANKS)
-            batch, latest = join(shares), [select(each.states, slice(-self.envs.count, None)) for each in shares]
-            # Neither job needs the other's result, so with several workers or threads they run at once.
-            stepped, fitted = team.divide(partial(self._step_policy, batch, latest), partial(self._fit_critic, batch))
-
-            (weights, policy_metrics), (fit, critic_metrics) = stepped, fitted
-            state.policy.load_state_dict(weights)
+            metrics = self._learn(share, excess)
             state.policy.masked |= any(tally.masked for tally in tallies)
-            state.fit.load(fit)
-            state.past = state.past.including(batch.states, config.past_batches, self._sampler(Stream.PAST))
             state.steps, state.updates = state.steps + sum(tally.steps for tally in tallies), state.updates + 1
         times = {"time/collect": collected - began, "time/update": time.perf_counter() - collected}
-        return task_metrics(tallies) | policy_metrics | critic_metrics | times
+        return task_metrics(tallies) | metrics | self._accountant.metrics(state.budget) | times
 
-    def _collect(self) -> Rollout:
+    def _collect(self, quiet: int) -> Rollout:
         config, state = self.config, self.state
         if (std := schedules.std(config, state.steps)) is not None:
             state.policy.set_std(std)
         steps = -(-schedules.batch_steps(config, state.steps, self._all_envs) * self.envs.count // self._all_envs)
-        return self._collector.collect(steps, schedules.noise_hold(config, state.steps))
+        return self._collector.collect(steps, schedules.noise_hold(config, state.steps), quiet)
 
     def _set_blank_normalisers(self, rollout: Rollout) -> None:
         """A new policy takes its first batch blind, and has nothing yet that this could spoil."""
-        encoders = [model.network.encoder for model in (self.state.policy, self.state.critic)]
-        if blank := [encoder for encoder in encoders if encoder.is_blank]:
-            shares = self.team.gather(real_rows(observations_of(rollout, self.config.policy.memory), rollout.valid))
-            observations = {name: torch.cat([share[name] for share in shares]) for name in shares[0]}
-            for encoder in blank:
-                encoder.normalise_by(observations, self.config.normaliser_min_std)
+        for model in (self.state.policy, self.state.critic):
+            if (encoder := model.network.encoder).is_blank:
+                observations = real_rows(observations_of(rollout, self.config.policy.memory), rollout.valid)
+                encoder.normalise_by(observations, self.config.normaliser_min_std, self.team)
 
-    def _step_policy(self, batch: Batch, latest: Sequence[States]) -> tuple[dict[str, Any], Metrics]:
+    def _learn(self, share: Batch, excess: list[float]) -> Metrics:
+        """Either all ranks do both jobs, each on its own rows, or two ranks get all the rows and do a job each."""
+        state, team = self.state, self.team
+        shares = [share] if state.is_shared else to_device(team.gather(share, 2), state.device)
+        batch, latest = join(shares), [select(each.states, slice(-self.envs.count, None)) for each in shares]
+        jobs = partial(self._step_policy, batch, latest, excess), partial(self._fit_critic, batch)
+        results = team.broadcast([job() for job in jobs]) if state.is_shared else team.divide(*jobs)
+        (weights, policy_metrics), (fit, critic_metrics) = results
+        state.policy.load_state_dict(weights)
+        state.fit.load(fit)
+        state.past = state.past.including(batch.states, self.config.past_batches, self._sampler(Stream.PAST))
+        return policy_metrics | critic_metrics
+
+    def _step_policy(self, batch: Batch, latest: Sequence[States], excess: list[float]) -> Learned:
         config, state, policy, began = self.config, self.state, self.state.policy, time.perf_counter()
         max_kl, sampler = schedules.max_kl(config, state.steps), self._sampler(Stream.POLICY_STEP)
-        batch, past, latest, rule_state = to_device((batch, state.past, latest, state.rule_state), state.device)
         try:
             objective = Objective(
                 policy.to(state.device),
                 batch,
                 state.chunking,
                 max_kl=max_kl,
+                excess=excess,
                 progress=state.steps / config.total_steps,
                 entropy_bonus=config.algo.entropy_bonus,
                 fisher_fraction=config.algo.fisher_fraction,
-                past=past.states,
+                past=state.past.states,
                 sampler=sampler,
+                team=self._crew,
             )
-            step, state.rule_state = _checked(state.rule.step(objective, rule_state))
+            step, state.rule_state = _checked(state.rule.step(objective, state.rule_state))
             metrics = _step_metrics(step, objective, policy.log_std.detach().exp())
+            if config.limits:
+                metrics["update/recovering"] = step.recovers and self._accountant.is_over(state.budget)
             set_params(policy, step.params)
             metrics["update/normaliser_kl"] = 0.0
-            if policy.network.observe(batch.states.real_observations(), config.normaliser_steps):
+            if policy.network.observe(batch.states.real_observations(), config.normaliser_steps, self._crew):
                 # Whatever has only just changed in the envs shows in their latest steps, and is here to stay.
-                samples = [_sample(past.beside(batch.states), sampler), join(latest)]
+                samples = [self._sample(batch, sampler), self._pooled(join(latest))]
                 metrics["update/normaliser_kl"] = renormalise(policy, samples, max_kl, config.normaliser_min_std)
         except RuntimeError as error:
             if "derivative" not in str(error):
                 raise
             raise TrpoError(f"policy.network has a layer that torch cannot differentiate twice: {error}") from None
         finally:
-            policy.cpu()  # acting on a few rows is quicker there
+            policy.to(state.acting_device)
         return policy.state_dict(), metrics | {"time/policy": time.perf_counter() - began}
 
-    def _fit_critic(self, batch: Batch) -> tuple[dict[str, Any], Metrics]:
+    def _fit_critic(self, batch: Batch) -> Learned:
         config, state, network, began = self.config, self.state, self.state.critic.network, time.perf_counter()
-        sampler, valid = self._sampler(Stream.CRITIC_FIT), batch.states.valid
-        if network.observe(batch.states.real_observations(), config.normaliser_steps):
-            sample = _sample(state.past.beside(batch.states), sampler).real_observations()
-            network.adapt(to_device(sample, state.device), min_std=config.normaliser_min_std)
-        metrics = {"critic/loss": state.fit.fit(batch, state.past.states, sampler)}
-        targets, errors = (Moments.of(each[valid][:, 0]) for each in (batch.targets, batch.targets - batch.values))
-        if targets.std:
-            metrics["critic/explained_variance"] = float(1 - errors.variance / targets.variance)
+        sampler, valid, crew = self._sampler(Stream.CRITIC_FIT), batch.states.valid, self._crew
+        if network.observe(batch.states.real_observations(), config.normaliser_steps, crew):
+            network.adapt(self._sample(batch, sampler).real_observations(), min_std=config.normaliser_min_std)
+        metrics = {"critic/loss": state.fit.fit(batch, state.past.states, sampler, crew)}
+        both = torch.stack([batch.targets[..., 0], (batch.targets - batch.values)[..., 0]], dim=2)
+        targets, errors = Moments.of(both[valid]).over(crew).std.tolist()
+        if targets:
+            metrics["critic/explained_variance"] = 1 - (errors / targets) ** 2
         return state.fit.state(), metrics | {"time/critic": time.perf_counter() - began}
 
+    def _sample(self, batch: Batch, sampler: torch.Generator) -> States:
+        """A few of the present and past states, the same ones for the whole crew."""
+        states = self.state.past.beside(batch.states)
+        return self._pooled(states.draw(-(-_SAMPLED_STEPS // (len(states.valid) * self._crew.size)), sampler))
+
+    def _pooled(self, states: States) -> States:
+        return join(to_device(self._crew.gather(states), self.state.device))
+
     def _sampler(self, stream: Stream) -> torch.Generator:
-        return generator(self.config.seed, stream, self.state.updates)
-
-
-def _sample(states: States, sampler: torch.Generator) -> States:
-    return states.draw(-(-_SAMPLED_STEPS // len(states.valid)), sampler)
+        return generator(self.config.seed, stream, self.state.updates * self._crew.size + self._crew.rank)
 
 
 def _checked(result: Any) -> tuple[Step, Any]:

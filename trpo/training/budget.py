@@ -1,0 +1,88 @@
+"""How much each cost has to fall, or may rise, so that the policy that is delivered keeps its limit."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from trpo.envs.contract import Envs
+from trpo.experience import costs
+from trpo.experience.rollout import Rollout
+from trpo.settings.schema import Config
+from trpo.team.ranks import Team
+
+_DEVIATIONS = 2
+_NEWEST = 0.1
+"""The weight of the latest update in a running mean."""
+_WIDEST_MARGIN = 0.8
+"""Of the way from a limit to the lowest cost seen. A step towards an aim that no policy meets follows only noise."""
+_QUIET_FROM = 0.6
+_ENVS_FOR_A_QUIET_ONE = 8
+
+
+class Budget(NamedTuple):
+    """What has been seen of the costs. But for the two tables of `costs`, each has an entry for each limit."""
+
+    noisy: Tensor
+    quiet: Tensor
+    """Of the envs that act without noise."""
+    gap: Tensor
+    """How much more those cost."""
+    estimate: Tensor
+    lowest: Tensor
+    unrest: Tensor
+    """The mean square of the estimate's rises."""
+    lag: Tensor
+    """How far it tends to stay above the aim."""
+    aim: Tensor
+
+    @classmethod
+    def blank(cls, limits: int) -> "Budget":
+        zeros, table = torch.zeros(limits, dtype=torch.float64), torch.zeros(0, 2 + limits, dtype=torch.float64)
+        return cls(table, table, zeros, zeros + torch.inf, zeros + torch.inf, zeros, zeros, zeros + torch.inf)
+
+
+class Accountant:
+    def __init__(self, config: Config, envs: Envs, team: Team) -> None:
+        self._config, self._envs, self._team = config, envs, team
+        self._limits = torch.tensor(list(config.limits.values()), dtype=torch.float64)
+        self._ages = costs.Ages(max(envs.step_cap(None), config.eval.max_steps or 0))
+
+    def quiet_envs(self, steps: int) -> int:
+        """Late in a run the first few envs act as the delivered policy will, since that may cost more."""
+        config = self._config
+        is_due = config.limits and config.eval.deterministic and steps >= _QUIET_FROM * config.total_steps
+        return (self._envs.count + _ENVS_FOR_A_QUIET_ONE // 2) // _ENVS_FOR_A_QUIET_ONE if is_due else 0
+
+    def review(self, budget: Budget, rollout: Rollout, noisy: Tensor) -> tuple[Budget, list[float]]:
+        """Also returns each cost's excess over its aim, for a step. `noisy` marks the steps that explored."""
+        if not self._config.limits:
+            return budget, []
+        by_rank = self._team.gather(self._ages.tables(rollout, [noisy, rollout.valid & ~noisy]))
+        tables = list(map(costs.including, budget[:2], map(costs.summed, zip(*by_rank, strict=True))))
+        length, estimate = costs.episode_totals(tables[0], self._envs.time_limit)
+        gap = budget.gap
+        if tables[1].any():
+            gap = gap.lerp(costs.episode_totals(tables[1], self._envs.time_limit)[1] - estimate, _NEWEST)
+        estimate = estimate + gap.clamp(min=0)
+
+        unrest = budget.unrest.lerp((estimate - budget.estimate).clamp(min=0).square(), _NEWEST)
+        spread, lowest = _DEVIATIONS * unrest.sqrt(), budget.lowest.minimum(estimate)
+        lag = budget.lag.lerp((estimate - budget.aim).clamp(-spread, spread), _NEWEST)
+        aim = self._limits - (spread + lag.clamp(min=0)).minimum(_WIDEST_MARGIN * (self._limits - lowest).clamp(min=0))
+        return Budget(*tables, gap, estimate, lowest, unrest, lag, aim), ((estimate - aim) / length).tolist()
+
+    def is_over(self, budget: Budget) -> bool:
+        return bool((budget.estimate > self._limits).any())
+
+    def metrics(self, budget: Budget) -> dict[str, float]:
+        columns = {
+            "cost_limit": self._limits,
+            "cost_estimate": budget.estimate,
+            "cost_aim": budget.aim,
+        }
+        return {
+            f"{name}/{key}": value
+            for name, column in columns.items()
+            for key, value in zip(self._config.limits, column.tolist(), strict=True)
+        }
