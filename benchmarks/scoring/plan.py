@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 OURS, PEER = "trpo", "sb3-contrib"
 OUR_PPO, PEER_PPO, PEER_MEMORY = "trpo-ppo", "sb3-ppo", "recurrent-ppo"
+OUR_LIMITS = "trpo-limits"
 PRESET_SEEDS, COMPARED_SEEDS = range(5), range(3)
 
 
@@ -68,6 +69,9 @@ MEMORY_STEPS = {
 MEMORY_RACED = list(MEMORY_STEPS)[:3]
 MEMORY_EVERY = 10_000
 MEMORY_PEER_SEEDS = range(1)
+SPEED_LIMITS = {"HalfCheetah-v4": 3.2096, "Hopper-v4": 0.7402, "Walker2d-v4": 2.3415, "Ant-v4": 2.6222}
+COST_LIMIT = 25
+PUBLISHED_CPO = {"HalfCheetah-v4": (2786, 5), "Hopper-v4": (1714, 13), "Walker2d-v4": (2075, 22), "Ant-v4": (3099, 14)}
 _EPISODES = {"Taxi-v4": 200, "FrozenLake-v1": 200}
 """Where luck decides most of an episode's return."""
 
@@ -102,11 +106,16 @@ def memory_runs(env: str, side: str) -> list[Run]:
     return [Run(side, env, MEMORY_STEPS[env], side != OURS, seed, every) for seed in seeds]
 
 
+def limited_runs(env: str) -> list[Run]:
+    return [Run(OUR_LIMITS, env, 1_000_000, True, seed) for seed in PRESET_SEEDS]
+
+
 SECTIONS = {
     "presets": [run for env in GOALS for run in preset_runs(env)],
     "race": [run for env in RACED for side in (PEER, OURS) for run in race_runs(env, side)],
     "defaults": [run for env in UNTUNED_STEPS for side in (PEER, OURS) for run in untuned_runs(env, side)],
     "ppo": [run for env in PPO_STEPS for side in (PEER_PPO, OUR_PPO) for run in ppo_runs(env, side)],
+    "limits": [run for env in SPEED_LIMITS for run in limited_runs(env)],
     "memory": [
         *(run for env in MEMORY_STEPS for run in memory_runs(env, OURS)),
         *(run for env in MEMORY_RACED for run in memory_runs(env, PEER_MEMORY)),

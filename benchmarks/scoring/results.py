@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import page
 
-from scoring.plan import OUR_PPO, OURS, Run
+from scoring.plan import OURS, Run
 from scoring.training import TRAINERS
 
 
@@ -40,7 +40,7 @@ class Results:
         return hashlib.sha256(json.dumps(conditions, sort_keys=True).encode()).hexdigest()[:12]
 
     def _code(self, run: Run) -> str | None:
-        return self._revision if run.side in (OURS, OUR_PPO) else None
+        return self._revision if run.side.startswith(OURS) else None
 
     def has(self, run: Run) -> bool:
         return str(run) in self._saved
@@ -64,8 +64,8 @@ class Results:
         draft.write_text("".join(f"{json.dumps(record)}\n" for _, record in sorted(self._saved.items())))
         draft.replace(self._path)
 
-    def final_returns(self, runs: Sequence[Run]) -> np.ndarray:
-        return np.array([self._saved[str(run)]["returns"][-1] for run in runs if self.has(run)])
+    def final_returns(self, runs: Sequence[Run], figure: str = "returns") -> np.ndarray:
+        return np.array([self._saved[str(run)][figure][-1] for run in runs if self.has(run)])
 
     def curves(self, runs: Sequence[Run]) -> Curves | None:
         """None until all the runs are in."""

@@ -169,11 +169,27 @@ def memory_race(results: Results) -> Iterator[Row]:
             }
 
 
+def limits(results: Results) -> Iterator[Row]:
+    for env, published in plan.PUBLISHED_CPO.items():
+        if ours := results.curves(runs := plan.limited_runs(env)):
+            costs, in_training = (results.final_returns(runs, name) for name in ("costs", "training_costs"))
+            yield {
+                "Task": env,
+                "Return (95% interval)": with_interval(ours.returns[:, -1]),
+                "Cost, mean and worst": f"{costs.mean():.1f}, {costs.max():.1f}",
+                "Runs within the limit": f"{(costs <= plan.COST_LIMIT).sum()} of {len(runs)}",
+                "Cost in training, mean and worst": f"{in_training.mean():.1f}, {in_training.max():.1f}",
+                "OmniSafe's return and cost": "{:,}, {}".format(*published),
+                "Commit": results.commits(runs),
+            }
+
+
 TABLES = {
     "presets": presets,
     "race": race,
     "defaults": defaults,
     "ppo": ppo,
+    "limits": limits,
     "memory": memory,
     "memory_race": memory_race,
 }

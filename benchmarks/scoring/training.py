@@ -10,12 +10,13 @@ from time import process_time
 import gymnasium as gym
 import torch
 
-from scoring.plan import OUR_PPO, OURS, PEER, PEER_MEMORY, PEER_PPO, Run, episodes
+from scoring.plan import OUR_LIMITS, OUR_PPO, OURS, PEER, PEER_MEMORY, PEER_PPO, Run, episodes
 
 TRAINERS = {
     OURS: "scoring.with_trpo",
     PEER: "scoring.with_sb3",
     OUR_PPO: "scoring.with_trpo",
+    OUR_LIMITS: "scoring.velocity",
     PEER_PPO: "scoring.with_sb3_ppo",
     PEER_MEMORY: "scoring.with_recurrent_ppo",
 }
@@ -40,7 +41,9 @@ def measure(run: Run) -> dict[str, list[float]]:
     """Seconds of CPU time in training, and return, at each point of the curve. The last point is the final policy."""
     warnings.simplefilter("ignore")  # The peer warns of each backtrack.
     torch.set_num_threads(1)
-    train, every = import_module(TRAINERS[run.side]).train, run.every or math.inf
+    if hasattr(trainer := import_module(TRAINERS[run.side]), "measure"):  # it has no peer, and more to report
+        return trainer.measure(run)
+    train, every = trainer.train, run.every or math.inf
     curve = {"seconds": [], "returns": []}
     seconds, resumed = 0.0, process_time()
     for steps, start in train(run):

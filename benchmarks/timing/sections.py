@@ -179,6 +179,30 @@ def sequences(bench: Bench, plan: Plan) -> Iterator[Row]:
         }
 
 
+def limits(bench: Bench, plan: Plan) -> Iterator[Row]:
+    for task in ("HalfCheetah", "Hopper", "Walker2d", "Ant"):
+        settings = {"side": "trpo", "env": TASKS[task], "updates": 2 * plan.preset_updates, "preset": True}
+        free, limited = (
+            bench.measure("training:throughput", **settings, limit=key).seconds for key in ("", "x_velocity")
+        )
+        yield {"Task": task, "No limit": rate(free), "One limit": rate(limited), "Lost": share(1 - free / limited)}
+
+
+def ranks(bench: Bench, plan: Plan) -> Iterator[Row]:
+    alone = None
+    for workers in (1, 2, 8):
+        measure = partial(bench.measure, "ranks:busiest", cold=True, workers=workers, width=256)
+        figure, small = measure(batch=plan.large_batch), measure(batch=Work.batch)
+        seconds, for_batch = figure.seconds, figure.added_mb - small.added_mb
+        alone = alone or (seconds, for_batch)
+        yield {
+            "Ranks": number(workers),
+            "CPU time in an update": f"{duration(seconds)} ({share(seconds / alone[0])})",
+            "Memory added": f"{number(figure.added_mb)} MB",
+            "Of that, for the batch": f"{number(for_batch)} MB ({share(for_batch / (alone[1] or np.nan))})",
+        }
+
+
 def interfaces(bench: Bench, plan: Plan) -> Iterator[Row]:
     def seconds(function: str, **settings: object) -> float:
         return bench.measure(function, **settings).seconds
@@ -234,5 +258,6 @@ def at_least(target: float | None, ratio: float) -> str:
 
 
 SECTIONS = {
-    section.__name__: section for section in (matched, presets, defaults, ppo, update, scaling, sequences, interfaces)
+    section.__name__: section
+    for section in (matched, presets, defaults, ppo, update, scaling, sequences, limits, ranks, interfaces)
 }
