@@ -38,7 +38,7 @@ env:
   wrappers: []             # innermost first: [FlattenObservation, {name: TimeLimit, max_episode_steps: 50}]
   max_episode_steps: null  # sets or replaces the time limit
   info_keys: []            # numeric info entries to log
-  backend: gymnasium       # gymnasium or envpool
+  backend: gymnasium       # gymnasium, envpool or mjlab
 
 algo:
   name: trpo               # choose it with algo=trpo|npg|ppo|sgd|momentum|nesterov, or algo=module:Class

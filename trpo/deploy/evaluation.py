@@ -153,7 +153,11 @@ def evaluate(
     source = EnvSource.find(config.env).for_scoring({**config.eval.env_kwargs, **env_kwargs})
     if video is not None:
         record(agent, source, [Path(video)], seed, max_steps, deterministic)
-    with isolated(seed), open_for_scoring(source, view_for(agent), episodes, most_envs, seed) as envs:
+    with (
+        isolated(seed),
+        source.keeper.keeping(most_envs),
+        open_for_scoring(source, view_for(agent), episodes, most_envs, seed) as envs,
+    ):
         result = score(agent, envs, episodes, seed, Stream.EVALUATION, max_steps, deterministic)
     for warning in result.warnings:
         warnings.warn(warning, stacklevel=2)

@@ -1,11 +1,13 @@
 """The acting loop of evaluation and video: a batch of envs plays one episode each."""
 
+import copy
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from trpo.envs.contract import Envs, View
 from trpo.envs.spaces import Arrays, Misfit, readable, view_of
@@ -32,11 +34,16 @@ def view_for(agent: Agent) -> View:
     return partial(view_of, agent.observation_space) if isinstance(agent, Policy) else readable
 
 
+def _on_host(values: Any) -> np.ndarray:
+    return values.numpy(force=True) if isinstance(values, torch.Tensor) else values
+
+
 def _call_for_each(agent: Callable[..., Any], takes_mask: bool, envs: Envs) -> Arrays:
     observed, acted, actions = envs.observation_layout, envs.action_layout, []
-    raw = [array.astype(leaf.space.dtype) for leaf, array in zip(observed.leaves, envs.observations, strict=True)]
+    raw = [_on_host(envs.observations[index]).astype(leaf.space.dtype) for index, leaf in enumerate(observed.leaves)]
+    masks = _on_host(envs.masks) if takes_mask else None
     for env, observation in enumerate(observed.members(raw)):
-        mask = {"mask": envs.masks[env].astype(np.int8)} if takes_mask and envs.masks is not None else {}
+        mask = {} if masks is None else {"mask": masks[env].astype(np.int8)}
         action = agent(observation, **mask)
         try:
             actions.append(acted.batch_of_one(action))
@@ -48,13 +55,14 @@ def _call_for_each(agent: Callable[..., Any], takes_mask: bool, envs: Envs) -> A
     return [np.concatenate(rows).astype(leaf.space.dtype) for leaf, rows in by_leaf]
 
 
-def _start_acting(agent: Agent, envs: Envs, deterministic: bool) -> Callable[[], Arrays]:
+def _start_acting(agent: Agent, envs: Envs, deterministic: bool) -> Callable[[], list[Any]]:
     """A function that gives the next actions, for episodes that all begin now."""
     if not isinstance(agent, Policy):
         return partial(_call_for_each, agent, _takes_mask(agent), envs)
     agent.check_fits(envs.observation_layout, envs.action_layout)
-    player = agent.player(deterministic)
-    return lambda: player.act_on_arrays(envs.observations, envs.masks)
+    beside_envs = agent if agent.log_std.device == envs.device else copy.deepcopy(agent).to(envs.device)
+    player = beside_envs.player(deterministic)
+    return lambda: list(map(envs.native, player.decide(envs.shown, envs.masks)))
 
 
 def _takes_mask(function: Callable[..., Any]) -> bool:
@@ -73,26 +81,24 @@ def play(
     deterministic: bool,
     watch: Callable[[], object] = tuple,
 ) -> Episodes:
-    """The first episode of each of the first `counted` envs. `watch` is called after the reset and each step."""
-    act = _start_acting(agent, envs, deterministic)
+    """The first episode of each of `counted` envs. `watch` is called after the reset and each step."""
+    act, scored = _start_acting(agent, envs, deterministic), envs.to_score(counted)
     envs.reset(seeds, one_episode=True)
     watch()
-    playing, rewards, infos, played = np.arange(envs.count) < counted, [], [], []
-    for _ in range(envs.step_cap(max_steps)):
+    playing, steps = scored >= 0, []
+    for turn in range(1, envs.step_cap(max_steps) + 1):
         step = envs.step(act())
         watch()
-        rewards.append(step.rewards.copy())
-        infos.append(step.infos.copy())
-        played.append(playing)
-        playing = playing & ~(step.terminated | step.truncated)
-        if not playing.any():
-            break
-    reported = np.array(played)[..., None] & ~np.isnan(infos)
-    rows = (
-        np.sum(rewards, 0, where=played),
-        np.sum(played, 0),
-        playing,
-        np.sum(infos, 0, where=reported),
-        reported.sum(0),
+        steps.append((step.rewards[scored], step.infos[scored], playing))
+        playing = playing & ~(step.terminated | step.truncated)[scored]
+        if turn % envs.look_every == 0:
+            envs.check()
+            if not playing.any():
+                break
+    envs.check()
+    rewards, infos, played = (
+        _on_host(torch.stack(list(map(torch.as_tensor, each)))) for each in zip(*steps, strict=True)
     )
-    return Episodes(*(array[:counted] for array in rows))
+    reported = played[..., None] & ~np.isnan(infos)
+    totals = infos.sum(0, where=reported)
+    return Episodes(rewards.sum(0, where=played), played.sum(0), _on_host(playing), totals, reported.sum(0))

@@ -1,11 +1,25 @@
 """Watching a vector env reset its envs, which the trainer cannot do for it."""
 
+from collections import Counter
+
 import numpy as np
+import torch
+from torch import Tensor
 
 from trpo.envs.spaces import Arrays
 from trpo.errors import TrpoError
 
 _REPLAYS = 64
+_TELLING = 16
+"""So many episodes do not agree by chance."""
+
+
+def _undeclared(finding: str) -> TrpoError:
+    return TrpoError(
+        f'The vector env does not say when it resets an env, and {finding}. Set its metadata["autoreset_mode"] to '
+        "gymnasium.vector.AutoresetMode.SAME_STEP if the step that ends an episode already returns the next one's "
+        "first observation, or to NEXT_STEP if the step after it does."
+    )
 
 
 def _flat(observations: Arrays) -> np.ndarray:
@@ -58,8 +72,44 @@ class NextStepWatch:
             self._lengths.update(self._steps[ended].tolist())
             self._steps[ended] = 0
         if contradicted:
-            raise TrpoError(
-                "The vector env does not say when it resets an env, and was not seen to do it as gymnasium's do. Set "
-                'its metadata["autoreset_mode"] to gymnasium.vector.AutoresetMode.SAME_STEP if the step that ends an '
-                "episode already returns the next one's first observation, or to NEXT_STEP if the step after it does."
-            )
+            raise _undeclared("was not seen to do it as gymnasium's do")
+
+
+class SameStepWatch:
+    """Raises if a tensor env that is taken to reset in the step that ends an episode shows otherwise.
+
+    The steps that follow an ending are then first steps, like those after `reset`. If the env spends them on a reset,
+    they pay nothing and make each later episode one step longer. If it never resets, they end again.
+    """
+
+    def __init__(self, count: int) -> None:
+        self._noted: list[tuple[Tensor, Tensor]] = []
+        self._first_step: tuple[bool, bool] | None = None
+        """Whether it paid in every env, and whether it ended in any."""
+        self._has_ended, self._steps, self._first_lengths = np.zeros(count, bool), *np.zeros((2, count), int)
+        self._seen: Counter[str] = Counter()
+
+    def note(self, rewards: Tensor, ended: Tensor) -> None:
+        self._noted.append((rewards, ended))
+
+    def review(self) -> bool:
+        """Whether the env has shown enough to need no more watching."""
+        noted, self._noted, seen = self._noted, [], self._seen
+        for rewards, ended in zip(
+            *(torch.stack(each).numpy(force=True) for each in zip(*noted, strict=True)), strict=True
+        ):
+            self._first_step = self._first_step or (rewards.all(), ended.any())
+            self._steps += 1
+            begins, later = self._has_ended, ended & (self._first_lengths > 0)
+            seen.update(begun=begins.sum(), paid=np.count_nonzero(rewards[begins]), ended_again=ended[begins].sum())
+            seen.update(later=later.sum(), longer=(self._steps == self._first_lengths + 1)[later].sum())
+            self._first_lengths[ended & ~later] = self._steps[ended & ~later]
+            self._has_ended, self._steps[ended] = ended, 0
+        if self._first_step is None or not seen["begun"]:
+            return False
+        pays_at_once, ends_at_once = self._first_step
+        is_longer = seen["longer"] == seen["later"] >= min(_TELLING, len(self._steps))
+        idles = not seen["paid"] and (pays_at_once or is_longer)
+        if idles or (not ends_at_once and seen["ended_again"] == seen["begun"] >= _TELLING):
+            raise _undeclared("was not seen to do it in the step that ends an episode")
+        return bool(seen["paid"] and seen["ended_again"] < seen["begun"]) or seen["later"] - seen["longer"] > _REPLAYS

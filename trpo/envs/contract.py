@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from gymnasium import Space
 from gymnasium.spaces import Dict
+from torch import Tensor
 
 from trpo.envs.spaces import Arrays, Layout, Misfit, read_number
 from trpo.errors import TrpoError
@@ -22,30 +23,41 @@ MASK_KEY, MASK_METHOD = "action_mask", "action_masks"
 _ENDLESS_STEPS = 10_000
 
 
-class Transition(NamedTuple):
-    """One step of N envs. The next step may overwrite the arrays."""
+def check_cost(key: str, cost: float) -> None:
+    if not math.isfinite(cost):
+        raise Misfit(f"info[{key!r}] = {cost}, where limits.{key} needs a finite number")
 
-    rewards: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
+
+class Transition(NamedTuple):
+    """One step of N envs, as arrays or as tensors on their device. The next step may overwrite them."""
+
+    rewards: Any
+    terminated: Any
+    truncated: Any
     """True only where not terminated."""
-    valid: np.ndarray
+    valid: Any
     """False where an env took no real step, as when it spent it on a reset. Such a row pays 0 and ends nothing."""
-    infos: np.ndarray
+    infos: Any
     """[N, K]: a column for each of `info_keys`, then one for success at an episode's end. NaN where not reported."""
-    last: Arrays | None
-    """The true last observations of the truncated envs, in env order."""
+    last: list[Any] | None
+    """The true last observations of the truncated envs, in env order. Tensors have a row for every other env too."""
 
 
 class Envs(ABC):
     """A batch of envs. After `reset` and each `step`, `observations` and `masks` are what to act on next.
 
-    Both are this object's own copies and are overwritten by the next step.
+    Both are this object's own copies, as arrays or as tensors on `device`. The next step may overwrite them.
     """
 
     time_limit: int | None = None
     device = torch.device("cpu")
     """Where the envs live, and so where a policy best acts on them."""
+    native: Any = staticmethod(Tensor.numpy)
+    """From a tensor on `device` to the kind of array that these envs give and take, in the same memory."""
+    look_every = 1
+    """Steps after which it is worth waiting for the device, to see how the episodes stand."""
+    may_idle = False
+    """Whether an env spends a step on each reset."""
     cost_keys: tuple[str, ...] = ()
     shares_simulator = False
     """Whether another copy of the env in this process would disturb these."""
@@ -60,8 +72,10 @@ class Envs(ABC):
         """What messages call env 0: with several workers, the envs are numbered through."""
         self.observation_layout = Layout(view(observation_space) if view else observation_space, "observation")
         self.action_layout = Layout(action_space, "action")
-        self.observations = self.observation_layout.empty(count)
-        self.masks: np.ndarray | None = None
+        self.observations: list[Any] = self.observation_layout.empty(count)
+        self.shown: dict[str, Tensor] = self.observation_layout.by_name(map(torch.from_numpy, self.observations))
+        """The observations as a policy reads them."""
+        self.masks: Any = None
         self._mask_is_observed = isinstance(observation_space, Dict) and MASK_KEY in observation_space.spaces
         self._infos = np.empty((count, len(info_keys) + 1))
         self._steps = 0
@@ -73,7 +87,7 @@ class Envs(ABC):
         self._reset(seeds, one_episode)
         self._check()
 
-    def step(self, actions: Arrays) -> Transition:
+    def step(self, actions: list[Any]) -> Transition:
         self._steps += 1
         self._infos.fill(np.nan)
         transition = self._step(actions)
@@ -86,11 +100,29 @@ class Envs(ABC):
             raise self._fault(transition.truncated.nonzero()[0][fault[0]], fault[1])
         return transition
 
+    def check(self) -> None:
+        """Raise the first fault since the last call, if `step` has not. It leaves those on a device unread."""
+        return
+
+    def of_truncated(self, last: Sequence[Sequence[Any]], truncated: Tensor) -> list[Tensor]:
+        """From each `Transition.last` of a run of steps to one row for each flag in `truncated` [T, N]."""
+        leaves = zip(self.observation_layout.empty(0), *last, strict=True)
+        return [torch.from_numpy(np.concatenate(leaf)) for leaf in leaves]
+
+    @property
+    def is_disturbed(self) -> bool:
+        """Whether an evaluation has used the same simulator since `reset`, so that the episodes are gone."""
+        return False
+
     def watch_costs(self, keys: Iterable[str]) -> None:
         """Make these the first `info_keys`. Where a step reports one, it must be a finite number."""
         self.cost_keys = tuple(keys)
         self.info_keys = tuple(dict.fromkeys((*self.cost_keys, *self.info_keys)))
         self._infos = np.empty((self.count, len(self.info_keys) + 1))
+
+    def to_score(self, episodes: int) -> Any:
+        """The numbers of the envs whose episodes count, if not all are needed."""
+        return np.arange(episodes)
 
     def step_cap(self, asked: int | None) -> int:
         """The steps after which to give up on an episode that is being scored."""
@@ -123,13 +155,17 @@ class Envs(ABC):
     ) -> None:
         self.on_close.__exit__(kind, error, trace)
 
+    def _takes_masks(self) -> bool:
+        layout = self.action_layout
+        if not layout.mask_width and any(leaf.space.dtype.kind in "iu" for leaf in layout.leaves):
+            raise Misfit(f"an action mask for {layout.space} (a mask needs Discrete or MultiDiscrete)")
+        return bool(layout.mask_width)
+
     def _set_mask(self, env: int, mask: Any) -> None:
-        if mask is not None and self.action_layout.mask_width:
+        if mask is not None and self._takes_masks():
             if self.masks is None:
                 self.masks = np.ones((self.count, self.action_layout.mask_width), bool)
             self.masks[env] = self.action_layout.read_mask(mask)
-        elif mask is not None and any(leaf.space.dtype.kind in "iu" for leaf in self.action_layout.leaves):
-            raise Misfit(f"an action mask for {self.action_layout.space} (a mask needs Discrete or MultiDiscrete)")
         elif self.masks is not None:
             self.masks[env] = True
 
@@ -137,8 +173,8 @@ class Envs(ABC):
         for column, key in enumerate(self.info_keys):
             if (value := info.get(key)) is not None:
                 self._infos[env, column] = number = read_number(value, f"info[{key!r}]")
-                if not math.isfinite(number) and key in self.cost_keys:
-                    raise Misfit(f"info[{key!r}] = {number}, where limits.{key} needs a finite number")
+                if key in self.cost_keys:
+                    check_cost(key, number)
         if ended and (value := info.get("is_success")) is not None:
             self._infos[env, -1] = read_number(value, "info['is_success']")
         elif ended and (value := info.get("success")) is not None:

@@ -8,7 +8,6 @@ from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
-from gymnasium.vector import VectorEnv
 
 from trpo.errors import TrpoError, did_you_mean, missing_extra
 from trpo.settings import names
@@ -74,8 +73,13 @@ def look_up(name: str) -> Any:
     )
 
 
+def is_made(env: Any) -> bool:
+    """Whether it is an env, and not what makes one. A simulator may be of any class."""
+    return not isinstance(env, type) and callable(getattr(env, "step", None))
+
+
 def name_of_object(env: Any) -> str:
-    if isinstance(env, gymnasium.Env | VectorEnv):
-        inner = env.unwrapped
-        return f"<{inner.spec.id if inner.spec else names.name_of(type(inner))}>"
+    if is_made(env):
+        inner = getattr(env, "unwrapped", env)
+        return f"<{getattr(getattr(inner, 'spec', None), 'id', None) or names.name_of(type(inner))}>"
     return env.id if isinstance(env, EnvSpec) else names.name_of(env)

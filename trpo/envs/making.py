@@ -1,5 +1,6 @@
 """Calling what makes an env, with the user's arguments."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -42,6 +43,15 @@ def _own_containers(value: Any) -> Any:
     if type(value) is dict:
         return {key: _own_containers(item) for key, item in value.items()}
     return list(map(_own_containers, value)) if type(value) is list else value
+
+
+def count_parameter(make: Any) -> inspect.Parameter | None:
+    """`num_envs`, of a class or factory that takes it by name."""
+    try:
+        parameter = inspect.signature(make).parameters.get("num_envs")
+    except (TypeError, ValueError):  # not callable, or compiled
+        return None
+    return parameter if parameter and parameter.kind is not parameter.POSITIONAL_ONLY else None
 
 
 def call_maker(name: str, origin: Any, make: Callable[..., Any], kwargs: Mapping[str, Any], setting: str) -> Any:

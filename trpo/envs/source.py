@@ -8,16 +8,19 @@ from functools import partial
 from typing import Any
 
 import gymnasium
+import torch
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
-from trpo.envs import checkup, pool
+from trpo.envs import checkup, mjlab_tasks, pool
 from trpo.envs.checkup import Fault, compare_copies, needs_a_seed_every_episode
 from trpo.envs.contract import Envs, View
 from trpo.envs.lockstep import Lockstep
-from trpo.envs.lookup import look_up, name_of_object, registered
-from trpo.envs.making import call_maker, is_trusted
+from trpo.envs.lookup import is_made, look_up, name_of_object, registered
+from trpo.envs.making import call_maker, count_parameter, is_trusted
 from trpo.envs.seeds import SeedEveryEpisode
+from trpo.envs.simulators import Keeper, Simulator, device_of, is_batched
+from trpo.envs.tensors import Tensors
 from trpo.envs.units import ENVPOOL_AIDS, in_own_units, refuse_false_units
 from trpo.envs.vector import Vector, keeping_last_observations, killed_on_error
 from trpo.envs.wrapping import close_gently, find_wrapper, replaced, with_time_limit
@@ -48,20 +51,26 @@ class EnvSource:
     scoring: bool = False
     found: list[str] = field(default_factory=list, compare=False)
     """The warnings that the check-up has given in this process."""
+    keeper: Keeper = field(default_factory=Keeper, compare=False)
 
     @classmethod
     def find(cls, config: EnvConfig) -> "EnvSource":
         given, pooled = config.id, config.backend == "envpool"
-        if pooled and (not isinstance(given, str) or ":" in given or config.wrappers):
-            raise TrpoError("env.backend=envpool runs envpool's own tasks: it takes an id, and no wrappers.")
-        if isinstance(given, str):
+        if config.backend != "gymnasium" and (not isinstance(given, str) or ":" in given or config.wrappers):
+            raise TrpoError(
+                f"env.backend={config.backend} runs {config.backend}'s own tasks: it takes an id, and no wrappers."
+            )
+        origin: Any
+        if config.backend == "mjlab":
+            origin, name = mjlab_tasks.Task(given), given
+        elif isinstance(given, str):
             origin = registered(given) if pooled else look_up(given)
             name = origin.id if isinstance(origin, EnvSpec) and ":" not in given else given
         else:
             origin, name = given, name_of_object(given)
         if pooled:
             pool.check_task(name)
-        elif not (callable(origin) or isinstance(origin, EnvSpec | gymnasium.Env | VectorEnv)):
+        elif not (callable(origin) or isinstance(origin, EnvSpec) or is_made(origin)):
             raise TrpoError(f"env must be an id, an env or a callable that makes one, not {origin!r}.")
         source = cls(config, name, origin, tuple(map(find_wrapper, config.wrappers)))
         if source.is_ready_made and config.kwargs:
@@ -71,7 +80,14 @@ class EnvSource:
     @property
     def is_ready_made(self) -> bool:
         """True for an env object of the caller's, of which there can be no second copy."""
-        return isinstance(self.origin, gymnasium.Env | VectorEnv)
+        return is_made(self.origin)
+
+    def usual_settings(self, workers: int) -> dict[str, Any]:
+        """What the env's maker would have, for the settings that the user leaves alone."""
+        usual = self.origin.usual_settings(self.config.kwargs) if self.config.backend == "mjlab" else {}
+        parameter = None if self.is_ready_made else count_parameter(self.origin)
+        count = parameter and self.config.kwargs.get("num_envs", usual.get("num_envs", parameter.default))
+        return usual | ({"num_envs": count * workers} if type(count) is int and count > 1 else {})
 
     def for_scoring(self, kwargs: Mapping[str, Any]) -> "EnvSource":
         """The task as it is scored: with `kwargs` over its own, in its own units, on gymnasium's env if it has one."""
@@ -83,7 +99,7 @@ class EnvSource:
         if config.backend == "envpool":
             own = {name: value for name, value in config.kwargs.items() if name not in ENVPOOL_AIDS}
             config = replace(config, kwargs=own, backend="gymnasium" if self.origin else "envpool")
-        return replace(self, config=config, scoring=True)
+        return replace(self, config=config, scoring=True, keeper=Keeper() if kwargs else self.keeper)
 
     def open(self, count: int, threads: int = 1, view: View | None = None) -> Envs:
         """`count` envs that have been checked up, or a single one if more would give wrong results.
@@ -91,10 +107,10 @@ class EnvSource:
         A vector env or a ready env brings its own number.
         """
         with ExitStack() as stack:
-            first = self._make_pool(count, threads) if self.config.backend == "envpool" else self._make_first(count)
-            first = self._adopt(first, stack)
+            first, device = self.keeper.kept or self._make_and_place(count, threads, stack)
+            first = self._as_played(first, stack)
             if isinstance(first, VectorEnv):
-                envs: Envs = self._open_vector(first, view, stack)
+                envs: Envs = self._open_vector(first, device, view, stack)
             else:
                 count = 1 if self.is_ready_made else count
                 singles = self._with_copies(first, count, stack)
@@ -105,9 +121,25 @@ class EnvSource:
             envs.on_close = stack.pop_all()
         return envs
 
-    def _adopt(self, env: Any, stack: ExitStack) -> Any:
+    def _make_and_place(self, count: int, threads: int, stack: ExitStack) -> tuple[Any, torch.device | None]:
+        """The first env, and its device if it gives tensors."""
+        if self.config.backend == "envpool":
+            return self._owned(self._make_pool(count, threads), stack), None
+        first = self._owned(self._make_first(count), stack)
+        device = device_of(first) if isinstance(first, VectorEnv) else None
+        if device is not None:
+            self.keeper.offer(first, device, stack)
+        return first, device
+
+    def _owned(self, env: Any, stack: ExitStack) -> Any:
         if not self.is_ready_made:
             stack.callback(close_gently, env)
+        return env
+
+    def _adopt(self, env: Any, stack: ExitStack) -> Any:
+        return self._as_played(self._owned(env, stack), stack)
+
+    def _as_played(self, env: Any, stack: ExitStack) -> Any:
         refuse_false_units(env)
         return stack.enter_context(in_own_units(env)) if self.scoring else env
 
@@ -150,17 +182,18 @@ class EnvSource:
         envs.shares_simulator = is_shared
         return envs
 
-    def _open_vector(self, vector: VectorEnv, view: View | None, stack: ExitStack) -> Envs:
+    def _open_vector(self, vector: VectorEnv, device: torch.device | None, view: View | None, stack: ExitStack) -> Envs:
         inner = vector.unwrapped
         if isinstance(inner, SyncVectorEnv):
             stack.enter_context(keeping_last_observations(inner))
         elif isinstance(inner, AsyncVectorEnv) and not self.is_ready_made:
             stack.enter_context(killed_on_error(inner))
-        envs = Vector(vector, self.config.info_keys, view)
+        keys = self.config.info_keys
+        envs = Vector(vector, keys, view) if device is None else Tensors(vector, device, keys, view)
         if self.scoring and isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
-            envs.play_alike = checkup.rows_play_alike(envs)
+            envs.play_alike = checkup.rows_play_alike(envs if device is None else Vector(inner))
         elif isinstance(inner, AsyncVectorEnv):
-            _refuse_in_vector(checkup.compare_rows(envs))
+            _refuse_in_vector(checkup.compare_rows(envs if device is None else Vector(inner)))
         if isinstance(inner, SyncVectorEnv) and not is_trusted(inner.envs[0]):
             self._check_inside(inner, view, stack)
         return envs
@@ -190,22 +223,25 @@ class EnvSource:
             singles.append(self._adopt(another, stack))
         return singles
 
-    def make_one(self) -> Any:
-        """One env with its wrappers and time limit, or the vector env that a factory returns."""
+    def make_one(self, count: int = 1) -> Any:
+        """One env with its wrappers and time limit, or the vector env that a factory returns, of `count` if it can."""
         kwargs, limit = self.config.kwargs, self.config.max_episode_steps
         if isinstance(self.origin, EnvSpec):
             # Envs calls in the right order and checks every value, so gymnasium's two checkers would only cost time.
             spec = replace(self.origin, order_enforce=False, disable_env_checker=True)
             make = partial(gymnasium.make, spec, max_episode_steps=limit)
             env, limit = self._call(make, kwargs), None
+        elif self.is_ready_made:
+            env = self.origin
         else:
-            env = self.origin if self.is_ready_made else self._call(self.origin, kwargs)
-        if isinstance(env, VectorEnv):
-            if self.wrappers or limit:
-                raise TrpoError("env.wrappers and env.max_episode_steps cannot apply to a vector env.")
-            return env
-        if not isinstance(env, gymnasium.Env):
+            size = {"num_envs": self.keeper.count or count} if count_parameter(self.origin) else {}
+            env = self._call(self.origin, size | kwargs)
+        if not is_made(env):
             raise TrpoError(f"{self.name} made a {type(env).__name__}, not a gymnasium.Env or VectorEnv.")
+        if is_batched(env):
+            if self.wrappers or self.config.max_episode_steps:
+                raise TrpoError("env.wrappers and env.max_episode_steps cannot apply to a vector env.")
+            return env if isinstance(env, VectorEnv) else Simulator(env)
         if limit:
             env = with_time_limit(env, limit)
         for wrap in self.wrappers:
@@ -220,9 +256,11 @@ class EnvSource:
         spec = self.origin
         # Other packages' vector entry points may preprocess observations, unlike their single envs.
         in_numpy = isinstance(spec, EnvSpec) and "gymnasium.envs.classic_control" in str(spec.vector_entry_point)
-        if not in_numpy or self.wrappers or count < _FEWEST_FOR_NUMPY:
-            return self.make_one()
-        return self._call(partial(gymnasium.make_vec, spec, count), self._kwargs_with_limit())
+        is_only_vector = isinstance(spec, EnvSpec) and spec.entry_point is None
+        if self.wrappers or not (is_only_vector or (in_numpy and count >= _FEWEST_FOR_NUMPY)):
+            return self.make_one(count)
+        size = (self.keeper.count or count) if is_only_vector else count
+        return self._call(partial(gymnasium.make_vec, spec, size), self._kwargs_with_limit())
 
     def _make_pool(self, count: int, threads: int) -> VectorEnv:
         with ExitStack() as stack:

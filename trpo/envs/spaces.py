@@ -1,11 +1,12 @@
 """Gymnasium spaces as flat lists of arrays: one array for each leaf of a nested Tuple or Dict."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Number
 from typing import Any, Literal
 
 import numpy as np
+import torch
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
@@ -81,6 +82,7 @@ class Leaf:
             self.starts = np.broadcast_to(getattr(space, "start", 0), self.shape).astype(np.int64).ravel()
         # Readings are held as float64, so that they are normalised before anything is rounded.
         self.dtype = np.dtype({"readings": np.float64, "choices": np.int64, "image": space.dtype}[self.kind])
+        self.torch_dtype = torch.from_numpy(np.empty(0, self.dtype)).dtype
         self._whole, self._usual_dtype = self.dtype.kind != "f", np.dtype(space.dtype.name)
 
     def pick(self, value: Any) -> Any:
@@ -97,7 +99,7 @@ class Leaf:
             value = self.pick(value)
         if type(value) is np.ndarray and value.dtype is self._usual_dtype and value.shape == batch + self.shape:
             return value
-        return self._convert(value, batch)
+        return self.convert(value, batch)
 
     def read_rows(self, batch: Any, rows: np.ndarray, out: np.ndarray) -> None:
         """Copy the rows of a nested batch that are flagged in `rows`. The others may hold anything."""
@@ -105,9 +107,9 @@ class Leaf:
         if type(values) is np.ndarray and values.dtype is self._usual_dtype and values.shape == out.shape:
             np.copyto(out.T, values.T, where=rows, casting="unsafe")
         elif chosen := [values[row] for row in rows.nonzero()[0].tolist()]:
-            out[rows] = self._convert(chosen, (len(chosen),))
+            out[rows] = self.convert(chosen, (len(chosen),))
 
-    def _convert(self, value: Any, batch: tuple[int, ...]) -> np.ndarray:
+    def convert(self, value: Any, batch: tuple[int, ...]) -> np.ndarray:
         try:
             array = _as_array(value)
         except ValueError:
@@ -212,7 +214,7 @@ class Layout:
         if not sum(leaf.size for leaf in self.leaves):
             raise TrpoError(f"The {role} space {space} is empty.")
         self._numbered = list(enumerate(self.leaves))  # quicker than a zip at every step of every env
-        self._nested = _children(space) is not None
+        self.is_nested = _children(space) is not None
         self._choices = [leaf for leaf in self.leaves if leaf.kind == "choices"]
         self.counts = np.array([count for leaf in self._choices for count in leaf.counts], np.int64)
         """The number of values of each choice, over all leaves."""
@@ -222,6 +224,9 @@ class Layout:
 
     def empty(self, *batch: int) -> Arrays:
         return [np.empty(batch + leaf.shape, leaf.dtype) for leaf in self.leaves]
+
+    def by_name(self, values: Iterable[Any]) -> dict[str, Any]:
+        return {leaf.name: value for leaf, value in zip(self.leaves, values, strict=True)}
 
     def batch_of_one(self, value: Any) -> Arrays:
         return [leaf.read(value).astype(leaf.dtype, order="C")[None] for leaf in self.leaves]
@@ -234,18 +239,18 @@ class Layout:
 
     def nest(self, values: Sequence[Any]) -> Any:
         """A value for each leaf, in the space's own structure."""
-        return _nest(self.space, iter(values)) if self._nested else values[0]
+        return _nest(self.space, iter(values)) if self.is_nested else values[0]
 
     def members(self, arrays: Arrays) -> Sequence[Any]:
         """Each row of a batch as a member of the space."""
-        if not self._nested:
+        if not self.is_nested:
             return self.leaves[0].rows(arrays[0])
         by_leaf = [leaf.rows(arrays[index]) for index, leaf in self._numbered]
         return [self.nest(values) for values in zip(*by_leaf, strict=True)]
 
     def read_mask(self, mask: Any) -> np.ndarray:
         """An action mask as one flag for each value of each choice, true where it is legal."""
-        if self._nested and (isinstance(mask, Mapping) or not np.isscalar(mask[0])):
+        if self.is_nested and (isinstance(mask, Mapping) or not np.isscalar(mask[0])):
             flags = np.concatenate([_flags(leaf.pick(mask), leaf) for leaf in self._choices])
         else:
             flags = _flags(mask)

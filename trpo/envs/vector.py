@@ -8,6 +8,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from trpo.envs.autoreset import NextStepWatch, ReplayWatch
@@ -17,7 +18,7 @@ from trpo.envs.spaces import Arrays, Misfit
 from trpo.envs.wrapping import is_gymnasiums, layers, replaced
 from trpo.errors import TrpoError
 
-_FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
+FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 """Where the info of an env that resets in the same step holds an episode's last observation."""
 _ATTRIBUTE_METHODS: dict[str, Any] = {"get_wrapper_attr": getattr, "set_wrapper_attr": setattr}
 """For a vector env with no envs inside it, such as the CartPole that takes the place of many single ones."""
@@ -91,23 +92,28 @@ class Vector(Envs):
     def __init__(self, envs: VectorEnv, info_keys: Sequence[str] = (), view: View | None = None) -> None:
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space, info_keys, view)
         self.envs, inner = envs, envs.unwrapped
-        limit = getattr(inner, "max_episode_steps", None)
-        self.time_limit = None if limit == _NO_LIMIT else limit
+        limit = getattr(inner, "max_episode_steps", None) or getattr(inner, "max_episode_length", None)
+        self.time_limit = None if limit is None or (most := int(torch.as_tensor(limit).max())) == _NO_LIMIT else most
         declared = getattr(inner, "autoreset_mode", None) or envs.metadata.get("autoreset_mode")
         self._mode = None if declared is None else AutoresetMode(declared)
+        self.may_idle = self._mode in (None, AutoresetMode.NEXT_STEP)
         self._watch: NextStepWatch | None = None
         self._replays: ReplayWatch | None = None
         self._is_general = isinstance(inner, SyncVectorEnv | AsyncVectorEnv)
         """Whether it is one of gymnasium's two that hold ordinary envs."""
         self._ask_masks = self._method(MASK_METHOD, surely=True)
-        self._valid = self._all_valid = np.ones(self.count, bool)
+        self._all_valid = np.ones(self.count, bool)
+        self._valid: Any = self._all_valid
 
-    def _reset(self, seeds: Sequence[int], one_episode: bool) -> None:
+    def _reset_all(self, seeds: Sequence[int]) -> Any:
         if isinstance(inner := self.envs.unwrapped, SyncVectorEnv):
             for env, its_seed in zip(inner.envs, seeds, strict=True):
                 replace_generators(env, its_seed)
         seed: Any = list(seeds) if self._is_general else seeds[0]
-        observations, info = self.envs.reset(seed=seed)
+        return self.envs.reset(seed=seed)
+
+    def _reset(self, seeds: Sequence[int], one_episode: bool) -> None:
+        observations, info = self._reset_all(seeds)
         self._valid = self._all_valid
         try:
             self._read_observations(observations)
@@ -116,12 +122,12 @@ class Vector(Envs):
             raise self._fault(None, misfit) from None
         # A first episode is the same in every mode.
         self._watch = NextStepWatch(self.observations) if self._mode is None and not one_episode else None
-        is_out_of_reach = isinstance(inner, AsyncVectorEnv)
+        is_out_of_reach = isinstance(self.envs.unwrapped, AsyncVectorEnv)
         self._replays = ReplayWatch(self.observations) if is_out_of_reach and not one_episode else None
 
     def _step(self, actions: Arrays) -> Transition:
         try:
-            return self._read_step(*self.envs.step(self.action_layout.nest(actions)))
+            return self._read_step(*self._step_all(actions))
         except Misfit as misfit:
             raise self._fault(None, misfit) from None
         except (EOFError, ConnectionError):
@@ -129,12 +135,18 @@ class Vector(Envs):
                 raise
             raise TrpoError(f"A subprocess of the vector env died at step {self._steps}.") from None
 
+    def _step_all(self, actions: list[Any]) -> Any:
+        result = self.envs.step(self.action_layout.nest(actions))
+        if len(result) != 5:
+            raise Misfit(f"{len(result)} values from step(), not (observations, rewards, terminated, truncated, info)")
+        return result
+
     def _read_step(self, observations: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> Transition:
         rewards, valid = np.array(reward, np.float64).ravel(), self._valid
         if len(rewards) != self.count:
             raise Misfit(f"reward of shape {np.shape(reward)}, where one number for each env is needed")
         terminated, ended = np.array(terminated, bool), np.logical_or(terminated, truncated)
-        if self._mode is None and any(_mentions(info, key) for key in _FINAL_KEYS):
+        if self._mode is None and any(_mentions(info, key) for key in FINAL_KEYS):
             self._mode, self._watch = AutoresetMode.SAME_STEP, None
         if self._watch:
             shown = [np.asarray(leaf.pick(observations)) for leaf in self.observation_layout.leaves]
@@ -169,7 +181,7 @@ class Vector(Envs):
 
     def _final_observation(self, info: Any, env: int) -> Arrays:
         """Where the env does not give it, the one before is the nearest there is."""
-        for key in _FINAL_KEYS:
+        for key in FINAL_KEYS:
             if (final := _entry(info, key, env)) is not None:
                 return self.observation_layout.batch_of_one(final)
         return [array[env : env + 1] for array in self.observations]

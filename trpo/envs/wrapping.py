@@ -29,9 +29,10 @@ def find_wrapper(entry: Any) -> Callable[[gymnasium.Env], gymnasium.Env]:
 
 
 def layers(env: Any) -> Iterator[Any]:
-    while env is not env.unwrapped:
+    """The wrappers, outermost first. A simulator may have no `unwrapped`, or keep what it wraps to itself."""
+    while env is not (inner := getattr(env, "unwrapped", env)):
         yield env
-        env = env.env
+        env = getattr(env, "env", inner)
 
 
 def with_time_limit(env: gymnasium.Env, limit: int) -> gymnasium.Env:

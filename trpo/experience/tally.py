@@ -1,5 +1,6 @@
 """What rollouts show of the task, in a form that adds up over workers."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -25,36 +26,37 @@ class Scorekeeper:
 
     def __init__(self, envs: Envs) -> None:
         self._envs, self._reports_success = envs, False
-        self._unfinished: Tensor | int = 0
+        self._unfinished = torch.zeros(envs.count, 2 + len(envs.cost_keys), dtype=torch.float64, device=envs.device)
+
+    @property
+    def longest_unfinished(self) -> int:
+        return int(self._unfinished[:, 0].max())
 
     def tally(self, rollout: Rollout) -> Tally:
-        valid, ended = rollout.valid, rollout.terminated | rollout.truncated
-        lengths, returns, *costs = self._totals(torch.cat([valid[..., None], rollout.signals], dim=2), ended).T
-        successes = rollout.infos[..., -1][ended]
-        self._reports_success |= not successes.isnan().all()
-        # Some envs mention success only when there is one.
-        values = {"episode/return": returns, "episode/length": lengths, "episode/success": successes.nan_to_num()}
-        values |= {f"cost/{key}": totals for key, totals in zip(self._envs.cost_keys, costs, strict=True)}
-        for key, column in zip(self._envs.info_keys, rollout.infos.unbind(2), strict=False):
-            values[f"info/{key}"] = column[~column.isnan()]
-        rewards = rollout.signals[..., 0][valid]
-        return Tally(
-            len(rewards),
-            (float(rewards.min()), float(rewards.max())),
-            {name: (float(each.sum()), len(each)) for name, each in values.items()},
-            self._reports_success,
-            self._envs.masks is not None,
+        """It waits for the device once, at the end."""
+        envs, valid, ended = self._envs, rollout.valid, rollout.terminated | rollout.truncated
+        by_step = torch.cat([valid[..., None], rollout.signals], dim=2)
+        by_step[0] += self._unfinished.to(by_step).masked_fill(rollout.first[0, :, None], 0)
+        endings = ended.cumsum(0)
+        is_finished = (ended | (endings < endings[-1]))[..., None]
+        self._unfinished, rewards = by_step.masked_fill(is_finished, 0).sum(0), rollout.signals[..., 0]
+        extremes = rewards.masked_fill(~valid, math.inf).min(), rewards.masked_fill(~valid, -math.inf).max()
+        parts = (
+            torch.stack([valid.sum(), ended.sum(), *extremes]),
+            by_step.masked_fill(~is_finished, 0).sum((0, 1)),
+            rollout.infos.nansum((0, 1)),
+            (~rollout.infos.isnan()).sum((0, 1)),
         )
+        read = torch.cat(parts).cpu().split(list(map(len, parts)))
+        (steps, episodes, lowest, highest), (length, earned, *costs), infos, reports = map(Tensor.tolist, read)
 
-    def _totals(self, by_step: Tensor, ended: Tensor) -> Tensor:
-        """[T, N, K] to [episodes that ended, K]. Each env has a slot for each of those, and one for its unfinished."""
-        slots = ended.sum(0) + 1
-        ends = slots.cumsum(0)
-        totals = by_step.new_zeros(int(ends[-1]), by_step.shape[2])
-        totals[ends - slots] += self._unfinished
-        totals.index_add_(0, (ends - slots + ended.cumsum(0) - ended.long()).flatten(), by_step.flatten(0, 1))
-        self._unfinished = totals[ends - 1]
-        return totals[ended.new_ones(len(totals)).index_fill(0, ends - 1, False)]
+        self._reports_success |= bool(reports[-1])
+        # Some envs mention success only when there is one.
+        totals = {"episode/return": earned, "episode/length": length, "episode/success": infos[-1]}
+        totals |= {f"cost/{key}": total for key, total in zip(envs.cost_keys, costs, strict=True)}
+        sums = {name: (total, int(episodes)) for name, total in totals.items()}
+        sums |= {f"info/{key}": (infos[column], int(reports[column])) for column, key in enumerate(envs.info_keys)}
+        return Tally(int(steps), (lowest, highest), sums, self._reports_success, envs.masks is not None)
 
 
 def task_metrics(tallies: Sequence[Tally]) -> dict[str, float]:

@@ -11,7 +11,7 @@ import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
-from trpo.envs.spaces import Arrays, Layout, Misfit, select
+from trpo.envs.spaces import Layout, Misfit, select
 from trpo.errors import TrpoError
 from trpo.models.distributions import Described, Distribution
 from trpo.models.encoder import PREVIOUS_ACTION, Observations
@@ -216,15 +216,15 @@ class Player:
                 )
         except Misfit as misfit:
             raise TrpoError(f"act was given {misfit}.") from None
-        actions = self.act_on_arrays(arrays, masks)
+        actions = [action.numpy(force=True) for action in self.decide(policy.by_name(arrays), masks)]
         return policy.action_layout.nest(actions) if is_batch else policy.action_layout.members(actions)[0]
 
-    def act_on_arrays(self, observations: Arrays, masks: np.ndarray | None) -> Arrays:
-        """`act` for a batch that is already laid out and checked, such as that of `Envs`."""
+    def decide(self, observations: Observations, masks: np.ndarray | Tensor | None) -> list[Tensor]:
+        """`act` for a batch that is already laid out, checked and on the policy's device, such as that of `Envs`."""
         policy = self.policy
         with torch.inference_mode():
-            noise = None if self.deterministic else policy.noise(len(observations[0]))
-            mask = None if masks is None else policy.tensor(masks)
-            _, actions, memory = policy.decide(policy.by_name(observations), mask, noise, self._memory)
+            noise = None if self.deterministic else policy.noise(len(next(iter(observations.values()))))
+            mask = None if masks is None else torch.as_tensor(masks, device=policy.log_std.device)
+            _, actions, memory = policy.decide(observations, mask, noise, self._memory)
         self._memory = memory if policy.memory_size else None
-        return [action.numpy(force=True) for action in actions]
+        return actions

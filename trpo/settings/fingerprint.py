@@ -72,7 +72,9 @@ class _Digest:
                 return [of(thing.__code__), of(thing.__defaults__), of(thing.__kwdefaults__), *map(of, _read_by(thing))]
             case CodeType():
                 return [thing.co_code, of(thing.co_consts), of(thing.co_names)]
-            case _ if hasattr(type(thing), "unwrapped"):
+            case _ if hasattr(type(thing), "unwrapped") or all(
+                hasattr(type(thing), name) for name in ("reset", "step")
+            ):
                 return [of(layer) for layer in _env_arguments(thing)]
             case _ if hasattr(type(thing), "__array__"):
                 return [of(part) for part in _array_parts(thing)]
@@ -95,7 +97,7 @@ def _env_arguments(env: Any) -> Iterator[tuple[str, dict[str, Any]]]:
     """What an env and its wrappers have kept of their arguments. The rest is state, which changes as it is played."""
     names = set(inspect.signature(type(env).__init__).parameters) - {"env", "render_mode"}
     yield type(env).__name__, {name: value for name, value in vars(env).items() if name.lstrip("_") in names}
-    if env is not env.unwrapped:
+    if env is not getattr(env, "unwrapped", env) and hasattr(env, "env"):
         yield from _env_arguments(env.env)
 
 

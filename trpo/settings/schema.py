@@ -63,7 +63,7 @@ class EnvConfig(Settings):
     wrappers: Annotated[Sequence[Any], list_of("names or {name: ..., argument: ...} mappings", WRAPPER)]
     max_episode_steps: Annotated[int | None, or_null(COUNT)]
     info_keys: Annotated[Sequence[str], list_of("names", TEXT)]
-    backend: Annotated[str, one_of("gymnasium", "envpool")]
+    backend: Annotated[str, one_of("gymnasium", "envpool", "mjlab")]
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,10 @@ class Accountant:
         aim = self._limits - (spread + lag.clamp(min=0)).minimum(_WIDEST_MARGIN * (self._limits - lowest).clamp(min=0))
         return Budget(*tables, gap, estimate, lowest, unrest, lag, aim), ((estimate - aim) / length).tolist()
 
+    def skip(self, rollout: Rollout) -> None:
+        """Steps that nothing is learned from still age the episodes."""
+        self._ages.tables(rollout, [])
+
     def is_over(self, budget: Budget) -> bool:
         return bool((budget.estimate > self._limits).any())
 

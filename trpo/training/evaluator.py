@@ -57,6 +57,7 @@ class Evaluator:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
+            stack.enter_context(self._source.keeper.keeping(self._most_envs))
             if self.is_periodic:
                 self._open_beside_training(stack)
             elif self._config.eval.env_kwargs:
@@ -74,10 +75,15 @@ class Evaluator:
 
     def _open_beside_training(self, stack: ExitStack) -> None:
         """They stay open, as closing them may shut down a library that training uses."""
+        with ExitStack() as opening:
+            # Two at least, to see whether copies disturb each other.
+            envs = self._open(opening, max(self._config.eval.episodes, 2), max(self._most_envs, 2))
+            if self._source.keeper.kept:
+                return  # a simulator, which each evaluation borrows from training
+            self._envs = envs
+            stack.push(opening.pop_all())
         if self._source.is_ready_made:
             raise TrpoError("eval.every needs envs apart from the training ones. Pass a callable that makes the env.")
-        # Two at least, to see whether copies disturb each other.
-        self._envs = self._open(stack, max(self._config.eval.episodes, 2), max(self._most_envs, 2))
         if self._envs.shares_simulator:
             raise TrpoError(
                 f"The copies of {self._source.name} share one simulator, so evaluating would disturb training, "
@@ -122,11 +128,10 @@ class Evaluator:
         record(policy, self._source, paths, config.seed, config.eval.max_steps, config.eval.deterministic)
 
     def _score(self, policy: Policy, stream: Stream, deterministic: bool) -> Evaluation:
-        assert self._envs is not None
         config = self._config
-        return score(
-            policy, self._envs, config.eval.episodes, config.seed, stream, config.eval.max_steps, deterministic
-        )
+        with ExitStack() as stack:
+            envs = self._envs or self._open(stack, config.eval.episodes, self._most_envs)
+            return score(policy, envs, config.eval.episodes, config.seed, stream, config.eval.max_steps, deterministic)
 
     def _score_and_keep(self, policy: Policy, steps: int, stream: Stream) -> Evaluation:
         scored = partial(self._score, stream=stream, deterministic=self._config.eval.deterministic)

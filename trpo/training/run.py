@@ -24,6 +24,7 @@ from trpo.training.progress import Progress
 from trpo.training.recorder import Recorder
 from trpo.training.session import Job, follow, join_team, send_job, start_learner
 from trpo.training.settle import settle
+from trpo.training.sizing import as_the_env_would_have
 from trpo.training.state import is_over
 
 
@@ -64,6 +65,7 @@ def _iterate(job: Job) -> Iterator[Update]:
         if team.rank:
             follow(team)
             return
+        job = job._replace(config=as_the_env_would_have(job.config, job.source, team.size))
         send_job(team, job)
         with start_learner(job, team) as learner:
             stopwatch, hook = Stopwatch(), find_hook(job.config)
@@ -81,6 +83,7 @@ def run(config: Config, workers: Workers) -> Run | None:
         if team.rank:
             follow(team)
             return None
+        config = as_the_env_would_have(config, source, team.size)
         with (
             RunFolder(config.run_dir, source.name) as folder,
             own_changes_ignored(lambda: to_plain(config)) as settings,

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any
 
+from trpo.envs.source import EnvSource
 from trpo.settings.schema import Config
 
 _STEPS_PER_ENV = 24
@@ -36,6 +37,12 @@ def chosen_settings(config: Config, envs: int) -> dict[str, Any]:
         for name, value in _for_many_envs(config, envs).items()
         if name in config.unsaid and value != reduce(getattr, name.split("."), config)
     }
+
+
+def as_the_env_would_have(config: Config, source: EnvSource, workers: int) -> Config:
+    """Known before it is opened: a factory's own number of envs, and what a simulator's policy is meant to see."""
+    usual = source.usual_settings(workers)
+    return with_settings(config, {name: value for name, value in usual.items() if name in config.unsaid})
 
 
 def with_settings(config: Config, chosen: dict[str, Any]) -> Config:

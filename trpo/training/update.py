@@ -43,15 +43,28 @@ class Learner:
         self._all_envs, envs.first_number = sum(counts), sum(counts[: team.rank])
         if self._all_envs > config.batch_steps:
             raise TrpoError(f"There are {self._all_envs} envs, which is more than batch_steps={config.batch_steps}.")
-        seeds = derive_seeds(self._all_envs, config.seed, Stream.ENVS, state.updates)
-        with isolated(config.seed, Stream.ENVS, state.updates, team.rank):
-            envs.reset(seeds[envs.first_number :][: envs.count])
-        self._collector, self._scorekeeper = Collector(state.policy, envs), Scorekeeper(envs)
-        self._accountant = Accountant(config, envs, team)
-        self._critic_memory = torch.zeros(envs.count, config.policy.memory, dtype=torch.float32, device=state.device)
+        self._scorekeeper, self._accountant = Scorekeeper(envs), Accountant(config, envs, team)
         self._crew = team if state.is_shared else ALONE
         """The ranks that work on one job together."""
+        self._start_episodes()
         reuse_freed_memory()
+
+    def _start_episodes(self) -> None:
+        config, state, envs = self.config, self.state, self.envs
+        seeds = derive_seeds(self._all_envs, config.seed, Stream.ENVS, state.updates)
+        with isolated(config.seed, Stream.ENVS, state.updates, self.team.rank):
+            envs.reset(seeds[envs.first_number :][: envs.count])
+        self._collector = Collector(state.policy, envs)
+        self._critic_memory = torch.zeros(envs.count, config.policy.memory, dtype=torch.float32, device=state.device)
+
+    def _catch_up(self, steps: int, quiet: int) -> None:
+        """Play new episodes as far as those that an evaluation cost, or training might see only their beginnings."""
+        behind = min(self._scorekeeper.longest_unfinished, self.envs.step_cap(None)) * self.envs.count
+        self._start_episodes()
+        for done in range(0, behind, steps):
+            rollout = self._collector.collect(min(steps, behind - done), quiet=quiet)
+            self._scorekeeper.tally(rollout)
+            self._accountant.skip(to_device(rollout, self.state.device))
 
     def update(self) -> Metrics:
         config, state, team, began = self.config, self.state, self.team, time.perf_counter()
@@ -80,6 +93,8 @@ class Learner:
         if (std := schedules.std(config, state.steps)) is not None:
             state.policy.set_std(std)
         steps = -(-schedules.batch_steps(config, state.steps, self._all_envs) * self.envs.count // self._all_envs)
+        if self.envs.is_disturbed:
+            self._catch_up(steps, quiet)
         return self._collector.collect(steps, schedules.noise_hold(config, state.steps), quiet)
 
     def _set_blank_normalisers(self, rollout: Rollout) -> None:
