@@ -7,8 +7,9 @@ scalar, and without a writer thread a full disk is reported where it happens.
 import io
 import math
 import os
+import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ from trpo.settings.plain import flatten
 from trpo.settings.schema import BOOKKEEPING, Config, hints_of
 from trpo.storage.files import AppendOnly, write_bytes
 
-SCORE = "eval/final_return"
+SCORE, FINAL_COST = "eval/final_return", "eval/final_cost/"
 _TABLE_METRICS = (SCORE, "episode/return")
 _FIRST_COLUMNS = ("env.id", "algo.name", "algo.max_kl", "batch_steps", "seed")
 """Declared to differ between runs, since the table opens with five such. The others can be ticked."""
@@ -51,18 +52,21 @@ _LAYOUT = {
     },
     "Time": {"Seconds an update": ["time/collect", "time/policy", "time/critic"]},
 }
+_COST_CURVES = ("cost_limit/", "cost/", "cost_estimate/", "eval/cost/")
 
 
-def _layout() -> Summary.Value:
+def _layout(costs: Iterable[str]) -> Summary.Value:
+    limits = {f"{key} and its limit": [prefix + key for prefix in _COST_CURVES] for key in costs}
     categories = [
         layout_pb2.Category(
             title=title,
             chart=[
-                layout_pb2.Chart(title=name, multiline={"tag": [f"^{tag}$" for tag in tags]})
+                layout_pb2.Chart(title=name, multiline={"tag": [f"^{re.escape(tag)}$" for tag in tags]})
                 for name, tags in charts.items()
             ],
         )
-        for title, charts in _LAYOUT.items()
+        for title, charts in ({"Limits": limits} | _LAYOUT).items()
+        if charts
     ]
     return Summary.Value(
         tag="custom_scalars__config__",
@@ -92,9 +96,11 @@ def _column_types(group: type = Config, prefix: str = "") -> dict[str, int]:
 
 def _table_row(settings: Mapping[str, Any]) -> list[Summary.Value]:
     """TensorBoard takes the columns from any one run, so each run declares them all, with the same types."""
-    values = {**settings, **flatten(settings)}
+    limits = settings["limits"]
+    values = flatten(settings) | {"limits": limits}
+    numbers = {f"limits.{key}": api_pb2.DATA_TYPE_FLOAT64 for key in limits}  # these alone differ between runs
     columns, row = [], plugin_data_pb2.SessionStartInfo()
-    for name, kind in _column_types().items():
+    for name, kind in (_column_types() | numbers).items():
         if name in BOOKKEEPING:
             continue
         value, cell = values[name], row.hparams[name]
@@ -105,7 +111,9 @@ def _table_row(settings: Mapping[str, Any]) -> list[Summary.Value]:
         else:
             cell.string_value = value if isinstance(value, str) else _as_text(value)
         columns.append(api_pb2.HParamInfo(name=name, type=kind, differs=name in _FIRST_COLUMNS))
-    metrics = [api_pb2.MetricInfo(name={"tag": tag}) for tag in _TABLE_METRICS]
+    metrics = [
+        api_pb2.MetricInfo(name={"tag": tag}) for tag in (*_TABLE_METRICS, *(FINAL_COST + key for key in limits))
+    ]
     experiment = api_pb2.Experiment(hparam_infos=columns, metric_infos=metrics)
     return [
         _hparams(metadata.EXPERIMENT_TAG, experiment=experiment),
@@ -146,7 +154,7 @@ class Board(AppendOnly):
         opening = [
             _record(file_version="brain.Event:2"),
             _record(session_log=SessionLog(status=SessionLog.START)),  # it then forgets the old file
-            _record(summary=Summary(value=[_layout(), *_table_row(settings)])),
+            _record(summary=Summary(value=[_layout(settings["limits"]), *_table_row(settings)])),
         ]
         with file_errors(f"write {path}"):
             kept = _records_until(earlier[-1], steps) if earlier else ()
