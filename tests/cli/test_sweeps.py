@@ -74,7 +74,7 @@ class Toy(gymnasium.Env):
             if self.fault == "wait" and not Path("at_requeue.jsonl").exists():
                 Path("launched.pid").write_text(f"{os.getppid()} {os.getpid()}")
                 time.sleep(600)
-        return np.zeros(1, np.float32), self.pay, self.time == 4, False, {}
+        return np.zeros(1, np.float32), self.pay, self.time == 4, False, {"heat/core": self.pay}
 
 
 def logging_toy():
@@ -292,6 +292,14 @@ def test_optuna_survives_a_death_and_prints_the_trial_of_its_file_among_equals(t
     gamma = yaml.safe_load(Path("sweep/optimization_results.yaml").read_text())["best_params"]["gamma"]
     (best,) = (path for path in Path("sweep").glob("*/config.yaml") if f"gamma: {gamma}" in path.read_text())
     assert f"Best trial    {best.parent.name}: score 4" in printed
+
+
+@pytest.mark.parametrize(("limit", "result"), [(5, "(limit 5)"), (2, "(over its limit of 2)")])
+def test_optuna_prefers_the_trial_that_keeps_the_limit_or_breaks_it_least(train, limit, result):
+    search = "hydra/sweeper=optuna hydra/sweeper/sampler=grid env.kwargs.pay=2,1"
+    printed = train(f"-m env=sweep_envs:Toy {TINY} {search} limits.heat/core={limit} run_dir=sweep")[1]
+    assert yaml.safe_load(Path("sweep/optimization_results.yaml").read_text())["best_params"] == {"++env.kwargs.pay": 1}
+    assert f"Best trial    {job('pay=1').name}: score 4, heat/core 4 {result}" in printed
 
 
 def test_optuna_with_no_finished_trial_lists_the_causes(train):

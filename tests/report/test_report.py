@@ -289,3 +289,38 @@ def test_without_matplotlib_the_table_and_the_csv_still_come(sweep, add_run, tmp
     printed = capsys.readouterr()
     assert "Best:" in printed.out and "report extra" in printed.err
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["results.csv"]
+
+
+def test_settings_that_break_a_limit_come_last_the_least_broken_first(add_run, report):
+    costs = {0.1: [9, 10], 0.2: [2, 11], 0.3: [20, 30], 0.4: [0, 0]}
+    for (gamma, by_seed), score in zip(costs.items(), [2, 50, 90, 1], strict=True):
+        for seed, cost in enumerate(by_seed):
+            add_run(score, {"gamma": gamma, "limits": {"a/b": 10}}, seed=seed, eval_costs={"a/b": cost})
+    text, rows = report()
+    assert columns(rows, "settings", "cost/a/b", "limit/a/b", "held/a/b") == [
+        ("gamma=0.1", "9.5", "10", "2"),
+        ("gamma=0.4", "0.0", "10", "2"),
+        ("gamma=0.2", "6.5", "10", "1"),
+        ("gamma=0.3", "25.0", "10", "0"),
+    ]
+    assert "6.50 [2.00, 11.00]     10   1/2" in text and "gamma=0.2  (breaks a limit)" in text
+    assert "limits.a/b=10" in rows[0]["command"]
+
+
+def test_without_evaluation_the_training_costs_decide_and_are_drawn(add_run, report, sweep):
+    for slope, limit in ((1, 500), (2, 100)):
+        log = add_run(None, {"limits": {"cost": limit}}, slope=slope) / "metrics.jsonl"
+        lines = [json.loads(line) for line in log.read_text().splitlines()]
+        log.write_text("".join(json.dumps(line | {"cost/cost": line["step"]}) + "\n" for line in lines))
+    add_run(None, slope=0.5)
+    text, rows = report()
+    assert columns(rows, "settings", "cost/cost") == [
+        ("limits.cost=500", "300.0"),
+        ("limits.cost=null", ""),
+        ("limits.cost=100", "300.0"),
+    ]
+    assert "The limits differ" in text
+    rankings = [rank(task) for task in group_runs(read_runs([sweep])[0])]
+    *curves, one, other = figures.draw_figure(rankings, "steps", of_costs=True).axes[0].lines
+    assert [line.get_ydata() == pytest.approx(line.get_xdata()) for line in curves] == [True, True]
+    assert {one.get_ydata()[0], other.get_ydata()[0]} == {100, 500}

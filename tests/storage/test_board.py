@@ -88,6 +88,20 @@ def test_every_line_of_the_layout_is_a_logged_curve(sweep):
         assert sum(bool(re.match(pattern, tag)) for tag in tags) == 1, pattern
 
 
+def test_a_cost_shares_a_chart_with_its_limit_and_has_columns():
+    settings = {"limits": {"reward_ctrl": 0}, "eval": {"episodes": 1, "every": 64}}
+    run = trpo.train("Reacher-v5", **TINY, **settings)
+    layout = json.loads(CustomScalarsPlugin(served(run.dir)).layout_impl(RequestContext(), ""))
+    ((chart,),) = (category["chart"] for category in layout["category"] if category["title"] == "Limits")
+    tags = EventAccumulator(str(run.dir)).Reload().Tags()["scalars"]
+    charted = {tag for tag in tags for pattern in chart["multiline"]["tag"] if re.match(pattern, tag)}
+    assert charted == {f"{name}/reward_ctrl" for name in ("cost", "cost_limit", "cost_estimate", "eval/cost")}
+    row = table(run.dir)[1]["."]
+    scores = {each["name"]["tag"]: each["value"] for each in row["metricValues"]}
+    assert row["hparams"]["limits.reward_ctrl"] == 0
+    assert scores["eval/final_cost/reward_ctrl"] == pytest.approx(run.summary["eval_costs"]["reward_ctrl"])
+
+
 def test_the_video_is_an_animation(sweep):
     (video,) = EventAccumulator(str(sweep / "c")).Reload().Images("eval/video")
     with Image.open(io.BytesIO(video.encoded_image_string)) as gif:

@@ -4,35 +4,37 @@ import argparse
 from functools import reduce
 from typing import Any
 
+from trpo.cli.limit_overrides import for_hydra, info_key
 from trpo.cli.messages import plain_errors
 from trpo.errors import TrpoError
 
 _PREFIX = "eval.env_kwargs."
 
 
-def _env_kwargs(overrides: list[str]) -> dict[str, Any]:
+def _arguments(overrides: list[str]) -> dict[str, Any]:
     """Hydra reads them, so that a value means what it does on the train command."""
-    from hydra.core.override_parser.overrides_parser import OverridesParser
-
+    from trpo.cli.overrides import parse_override
     from trpo.settings.names import find
     from trpo.settings.plain import restore
-    from trpo.settings.presets import reading_settings
 
     settings: dict[str, Any] = {}
-    with reading_settings():
-        for text, override in zip(overrides, OverridesParser.create().parse_overrides(overrides), strict=True):
-            if not f"{override.key_or_group}.".startswith(_PREFIX) or override.is_sweep_override():
-                raise TrpoError(f"{text} should have the form {_PREFIX}NAME=VALUE, with one value.")
-            *path, name = override.key_or_group.split(".")
-            reduce(lambda group, key: group.setdefault(key, {}), path, settings)[name] = override.value()
-    return restore(settings["eval"]["env_kwargs"], find) if settings else {}
+    for text in overrides:
+        override = parse_override(for_hydra(text))
+        if not f"{override.key_or_group}.".startswith((_PREFIX, "limits.")) or override.is_sweep_override():
+            raise TrpoError(f"{text} should have the form {_PREFIX}NAME=VALUE or limits.KEY=VALUE, with one value.")
+        *path, name = map(info_key, override.key_or_group.split("."))
+        reduce(lambda group, key: group.setdefault(key, {}), path, settings)[name] = override.value()
+    return {"env_kwargs": restore(settings.get("eval", {}).get("env_kwargs"), find), "limits": settings.get("limits")}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Score a trained policy on fresh episodes.")
     parser.add_argument("policy", help="a run folder, or its policy.pt, best.pt or checkpoint.pt")
     parser.add_argument(
-        "overrides", nargs="*", metavar=f"{_PREFIX}NAME=VALUE", help="an argument for the env, such as held-out data"
+        "overrides",
+        nargs="*",
+        metavar="NAME=VALUE",
+        help=f"{_PREFIX}NAME= gives the env an argument, such as held-out data; limits.KEY= judges a cost",
     )
     parser.add_argument("--env", help="a preset, an id or module:name (default: the run's env, with its wrappers)")
     parser.add_argument("--config-dir", help="a folder whose env/ holds your own presets")
@@ -49,8 +51,9 @@ def main() -> None:
     options = vars(parser.parse_intermixed_args())
     with plain_errors():
         from trpo.deploy.evaluation import evaluate
+        from trpo.training.progress import score_lines
 
-        result = evaluate(env_kwargs=_env_kwargs(options.pop("overrides")), **options)
-    print(f"Score  {result}")
+        result = evaluate(**_arguments(options.pop("overrides")), **options)
+    print(score_lines(str(result), 7))
     if options["video"]:
         print(f"Video  {options['video']}")

@@ -4,12 +4,14 @@ import gc
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 import hydra
 import yaml
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
+from trpo.cli.ledger import Ending
 from trpo.cli.messages import plain_errors
 from trpo.cli.overrides import prepare, request_of, without_cfg_job
 from trpo.cli.sweep import Sweep
@@ -21,17 +23,17 @@ from trpo.team.processes import Workers
 from trpo.training.settle import settle
 
 
-def train_once(request: Request) -> float | None:
+def train_once(request: Request) -> dict[str, Any] | None:
     config = settle(request)
     with Workers(config) as workers:
         from trpo.training.run import run  # only now, so that the workers import torch at the same time
 
         result = run(config, workers)
-    return None if result is None else result.summary["eval_return"]
+    return None if result is None else result.summary
 
 
 def job(composed: DictConfig) -> float | None:
-    """Returns the run's score, for sweepers to optimise."""
+    """Returns the run's standing, for sweepers to optimise."""
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # users' modules may import their neighbours at any time
     request = request_of(composed)
@@ -40,7 +42,7 @@ def job(composed: DictConfig) -> float | None:
 
         return run_job(train_once, request, Path(HydraConfig.get().runtime.output_dir), ledger)
     with plain_errors():  # further out, an env's ValueError would be taken for a fault in the settings
-        return train_once(request)
+        return Ending.finished(train_once(request)).score
 
 
 def show(composed: DictConfig) -> None:

@@ -7,8 +7,9 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from trpo.report.costs import Standing, against_limit
 from trpo.settings.presets import folder_name
 
 
@@ -19,8 +20,20 @@ class Ending(NamedTuple):
     error: str = ""
     traceback: str | None = None
     score: float | None = None
+    """What a sweeper maximises: the return, if the limits held."""
     signal: int | None = None
     """The one that stopped it."""
+    result: str = ""
+    """The return and the costs, in words."""
+
+    @classmethod
+    def finished(cls, summary: dict[str, Any] | None) -> "Ending":
+        if summary is None or summary["eval_return"] is None:
+            return cls("finished")
+        limits = summary.get("limits", {})
+        costs = (against_limit(key, summary["eval_costs"][key], limit) for key, limit in limits.items())
+        result = ", ".join([f"score {summary['eval_return']:.5g}", *costs])
+        return cls("finished", score=Standing.of(summary, limits).as_number(), result=result)
 
 
 class Entry(NamedTuple):

@@ -12,6 +12,7 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 
+from trpo.cli.limit_overrides import for_hydra, info_key
 from trpo.errors import TrpoError
 from trpo.settings.conf import choices
 from trpo.settings.hydra_text import quoted
@@ -110,9 +111,9 @@ def swept_values(override: Override) -> list[str]:
 
 
 def _prepare_override(text: str, config_dir: str | None) -> str:
-    override = parse_override(text := _quote_path(text))
+    override = parse_override(text := for_hydra(_quote_path(text)))
     key = override.key_or_group
-    if key.startswith("hydra") or override.is_delete():
+    if key.startswith(("hydra", "limits.")) or override.is_delete():
         return text
     is_mapping = isinstance(override.value(), dict)
     if _is_choice(override, config_dir):
@@ -149,8 +150,11 @@ def request_of(composed: DictConfig) -> Request:
             chosen[key] = str(override.value())
             given += {"env": [ENV_ID], "algo": [ALGO_NAME]}.get(key, [])
         else:
-            given += places_in(override.value(), tuple(key.split(".")))
-    request = Request(as_written(composed, chosen["env"]), tuple(given), tuple(chosen.items()), config_dir)
+            given += places_in(override.value(), tuple(map(info_key, key.split("."))))
+    settings = as_written(composed, chosen["env"])
+    if isinstance(limits := settings.get("limits"), dict):
+        settings["limits"] = {info_key(key): limit for key, limit in limits.items()}
+    request = Request(settings, tuple(given), tuple(chosen.items()), config_dir)
     if request.settings.get("run_dir") is None and hydra.run.dir != ".":
         return request.updated(run_dir=hydra.run.dir)
     return request

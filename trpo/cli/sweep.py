@@ -85,10 +85,10 @@ class Sweep(Callback, metaclass=Singleton):
         from trpo.training.progress import command
 
         self._say(f"\n{len(finished)} of {jobs} jobs finished.")
-        scores = {each.folder.name: each.ending.score for each in finished if each.ending.score is not None}
+        scores = {each: each.ending.score for each in finished if each.ending.score is not None}
         if self._is_search and scores:
             best = max(scores, key=scores.__getitem__)  # of equal trials the first, as in Optuna's file
-            self._say(f"Best trial    {best}: score {scores[best]:.5g}")
+            self._say(f"Best trial    {best.folder.name}: {best.ending.result}")
         self._say(f"Sweep folder  {self._folder}")
         self._say(f"Next          {command('report', self._folder)}")
         self._say(f"              {shlex.join(['tensorboard', '--logdir', str(self._folder)])}")

@@ -22,6 +22,7 @@ from trpo.cli.job_process import SECONDS_TO_SAVE, JobProcess
 from trpo.cli.ledger import Ending, Ledger
 from trpo.envs.lookup import registered
 from trpo.errors import TrpoError, concealed, describe
+from trpo.report.costs import training_costs
 from trpo.settings.request import Request
 from trpo.storage.layout import METRICS, SUMMARY
 from trpo.storage.run_folder import RunFolder
@@ -34,7 +35,7 @@ _LINE_SECONDS = 30
 _KILL_WAIT_SECONDS = 45
 """Slurm follows SIGTERM with submitit's signal to requeue, or by default after 30 seconds with SIGKILL."""
 
-Train = Callable[[Request], float | None]
+Train = Callable[[Request], dict[str, Any] | None]
 
 
 def run_job(train: Train, request: Request, folder: Path, ledger: Ledger) -> float | None:
@@ -70,7 +71,7 @@ def _attempt(train: Train, request: Request, hydra_state: Any) -> Ending:
     """In the job's own process."""
     Singleton.set_state(hydra_state)  # for interpolations, where the process is a new interpreter
     try:
-        return Ending("finished", score=train(request))
+        return Ending.finished(train(request))
     except KeyboardInterrupt as interrupt:
         return _stop(signal_of(interrupt))
     except (Exception, SystemExit) as error:
@@ -113,13 +114,14 @@ def _watch(
 def _say_how_far(folder: Path, progress: Progress) -> None:
     with suppress(OSError, IndexError, ValueError):  # there may be no whole line yet
         metrics = json.loads((folder / METRICS).read_bytes().rsplit(b"\n", 2)[-2])
-        returned = f", return {metrics['episode/return']:.5g}" if "episode/return" in metrics else ""
-        progress.say(f"Running   {folder.name}: {metrics['step']:,} steps{returned}")
+        returned = [f"return {metrics['episode/return']:.5g}"] if "episode/return" in metrics else []
+        state = ", ".join([f"{metrics['step']:,} steps", *returned, *training_costs(metrics)])
+        progress.say(f"Running   {folder.name}: {state}")
 
 
 def _announce(ending: Ending, folder: Path, progress: Progress) -> None:
     if ending.status == "finished":
-        progress.say(f"Finished  {folder.name}{'' if ending.score is None else f': score {ending.score:.5g}'}")
+        progress.say(f"Finished  {folder.name}{ending.result and ': '}{ending.result}")
     elif ending.status == "failed":
         print(f"Failed    {folder.name}: {ending.error}\n{ending.traceback or ''}", end="", file=sys.stderr, flush=True)
 

@@ -1,6 +1,7 @@
 """What the rest of the trainer knows of environments."""
 
 import math
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -14,13 +15,28 @@ from gymnasium.spaces import Dict
 from torch import Tensor
 
 from trpo.envs.spaces import Arrays, Layout, Misfit, read_number
-from trpo.errors import TrpoError
+from trpo.errors import TrpoError, did_you_mean
 
 View = Callable[[Space], Space]
 """From an env's observation space to the part of it that is read."""
 
 MASK_KEY, MASK_METHOD = "action_mask", "action_masks"
 _ENDLESS_STEPS = 10_000
+STEP_RESULT = "(observation, reward, terminated, truncated, info dict)"
+OTHER_APIS = {
+    4: f"That is gym's old API. Return {STEP_RESULT}, with truncated for an episode that ran out of time.",
+    6: f'Safety-Gymnasium\'s has the cost as its third. Return {STEP_RESULT}, with the cost in info["cost"], as the '
+    "wrapper safety_gymnasium.wrappers:SafetyGymnasium2Gymnasium does, and set limits.cost.",
+}
+"""By the number of values that `step` returns."""
+
+
+def _cure_for_unpacking(error: ValueError) -> str | None:
+    """For one of gymnasium's wrappers or vector envs that came upon such a step first."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    if not (frame.f_globals["__name__"].startswith("gymnasium.") and "values to unpack (expected 5" in str(error)):
+        return None
+    return OTHER_APIS[6 if "too many" in str(error) else 4]
 
 
 def check_cost(key: str, cost: float) -> None:
@@ -68,6 +84,10 @@ class Envs(ABC):
         self, count: int, observation_space: Space, action_space: Space, info_keys: Sequence[str], view: View | None
     ) -> None:
         self.count, self.info_keys = count, tuple(info_keys)
+        self.logged_keys = self.info_keys
+        """Those that were asked for, and not only for a limit."""
+        self.reported_keys: set[str] = set()
+        """Every key in the infos that were read."""
         self.first_number = 0
         """What messages call env 0: with several workers, the envs are numbered through."""
         self.observation_layout = Layout(view(observation_space) if view else observation_space, "observation")
@@ -90,7 +110,12 @@ class Envs(ABC):
     def step(self, actions: list[Any]) -> Transition:
         self._steps += 1
         self._infos.fill(np.nan)
-        transition = self._step(actions)
+        try:
+            transition = self._step(actions)
+        except ValueError as error:
+            if not (cure := _cure_for_unpacking(error)):
+                raise
+            raise TrpoError(f"The env's step() does not return 5 values. {cure}") from error
         rewards = transition.rewards
         if not math.isfinite(sum(rewards.tolist())):
             env = int(np.isfinite(rewards).argmin())
@@ -123,6 +148,15 @@ class Envs(ABC):
     def to_score(self, episodes: int) -> Any:
         """The numbers of the envs whose episodes count, if not all are needed."""
         return np.arange(episodes)
+
+    def absent_costs(self) -> str:
+        """Words on the first cost that no step has reported, if there is one."""
+        known = sorted(key for key in self.reported_keys if isinstance(key, str) and not key.startswith("_"))
+        for key in self.cost_keys:
+            if key not in self.reported_keys:
+                others = f"Its info has {', '.join(known) or 'no keys':.500}.{did_you_mean(key, known)}"
+                return f"the env never reported info[{key!r}], which limits.{key} needs. {others}"
+        return ""
 
     def step_cap(self, asked: int | None) -> int:
         """The steps after which to give up on an episode that is being scored."""
@@ -170,8 +204,9 @@ class Envs(ABC):
             self.masks[env] = True
 
     def _read_info(self, env: int, info: Mapping[str, Any], ended: bool) -> None:
+        self.reported_keys.update(info)
         for column, key in enumerate(self.info_keys):
-            if (value := info.get(key)) is not None:
+            if (value := info.get(key)) is not None or (key in info and key in self.cost_keys):
                 self._infos[env, column] = number = read_number(value, f"info[{key!r}]")
                 if key in self.cost_keys:
                     check_cost(key, number)

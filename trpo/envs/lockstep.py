@@ -7,13 +7,12 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from trpo.envs.contract import MASK_KEY, MASK_METHOD, Envs, Transition, View
+from trpo.envs.contract import MASK_KEY, MASK_METHOD, OTHER_APIS, STEP_RESULT, Envs, Transition, View
 from trpo.envs.seeds import replace_generators
 from trpo.envs.spaces import Arrays, Misfit, read_number
 from trpo.errors import TrpoError
 
 _NUMBERS = (float, int, np.floating)
-_STEP_RESULT = "(observation, reward, terminated, truncated, info dict)"
 
 
 def _attribute(env: gymnasium.Env, name: str) -> Any:
@@ -105,10 +104,9 @@ class Lockstep(Envs):
         return Transition(paid, self._terminated, self._truncated, self._valid, self._infos, joined)
 
     def _bad_step(self, index: int, result: Any) -> TrpoError:
-        if isinstance(result, Sequence) and len(result) == 4:
-            cure = f"That is gym's old API. Return {_STEP_RESULT}, with truncated for an episode that ran out of time."
-            return self._fault(index, "4 values from step()", cure)
-        return self._fault(index, f"{result!r:.200} from step(), not {_STEP_RESULT}")
+        if isinstance(result, Sequence) and len(result) in OTHER_APIS:
+            return self._fault(index, f"{len(result)} values from step()", OTHER_APIS[len(result)])
+        return self._fault(index, f"{result!r:.200} from step(), not {STEP_RESULT}")
 
     def _method(self, name: str) -> Callable[..., list[Any]] | None:
         methods = [_attribute(env, name) for env in self.envs]

@@ -12,7 +12,7 @@ import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from trpo.envs.autoreset import NextStepWatch, ReplayWatch
-from trpo.envs.contract import MASK_KEY, MASK_METHOD, Envs, Transition, View
+from trpo.envs.contract import MASK_KEY, MASK_METHOD, OTHER_APIS, STEP_RESULT, Envs, Transition, View
 from trpo.envs.seeds import replace_generators
 from trpo.envs.spaces import Arrays, Misfit
 from trpo.envs.wrapping import is_gymnasiums, layers, replaced
@@ -138,8 +138,19 @@ class Vector(Envs):
     def _step_all(self, actions: list[Any]) -> Any:
         result = self.envs.step(self.action_layout.nest(actions))
         if len(result) != 5:
-            raise Misfit(f"{len(result)} values from step(), not (observations, rewards, terminated, truncated, info)")
+            cure = OTHER_APIS.get(len(result), f"Return {STEP_RESULT}.")
+            raise self._fault(None, f"{len(result)} values from step()", cure)
+        if self.cost_keys:
+            self._note_keys(result[4])
         return result
+
+    def _note_keys(self, info: Any) -> None:
+        if isinstance(info, Mapping):
+            self.reported_keys.update(info)
+            self._note_keys(info.get("final_info"))
+        elif isinstance(info, list | tuple | np.ndarray):
+            for each in info:
+                self._note_keys(each)
 
     def _read_step(self, observations: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> Transition:
         rewards, valid = np.array(reward, np.float64).ravel(), self._valid
@@ -212,7 +223,11 @@ class Vector(Envs):
             return
         for env in envs:
             final = _entry(info, "final_info", env) if ended[env] else None
-            self._read_info(env, {key: _entry(info, key, env) for key in keys} if final is None else final, ended[env])
+            own = {key: _entry(info, key, env) for key in keys} if final is None else final
+            try:
+                self._read_info(env, {key: value for key, value in own.items() if value is not None}, ended[env])
+            except Misfit as misfit:
+                raise self._fault(env, misfit) from None
 
     def _method(self, name: str, surely: bool = False) -> Callable[..., list[Any]] | None:
         """With `surely`, a `call` that cannot tell whether the method exists does not count."""

@@ -1,8 +1,8 @@
-"""Figures of the learning curves: a panel for each task, and one legend for all."""
+"""Figures of the learning curves: a panel for each task or each of its costs, and one legend for all."""
 
 import math
 import textwrap
-from itertools import zip_longest
+from itertools import product, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ NAMED_IN_A_CROWD = 5
 DASHES = ("-", "--", "-.")
 BACKGROUND: Style = {"color": "0.78", "linewidth": 0.6, "zorder": 0.8}
 UNFINISHED: Style = {"linestyle": ":", "linewidth": 0.9}
+LIMIT: Style = {"color": "0.15", "linestyle": (0, (4, 2)), "linewidth": 0.8}
 PAPER: Style = {
     "font.size": 8,
     "axes.titlesize": 9,
@@ -53,33 +54,37 @@ TITLE_CHARACTER_WIDTH = 0.085
 
 
 def write_figures(rankings: list[Ranking], folder: Path) -> list[Path]:
-    paths = []
+    paths, measures = [], ["return", *["cost"] * any(ranking.cost_keys for ranking in rankings)]
     with matplotlib.style.context(["default", PAPER]):
-        for axis in AXIS_LABELS:
-            figure = draw_figure(rankings, axis)
+        for measure, axis in product(measures, AXIS_LABELS):
+            figure = draw_figure(rankings, axis, of_costs=measure == "cost")
             for suffix in ("pdf", "png"):
-                paths.append(folder / f"return_vs_{axis}.{suffix}")
+                paths.append(folder / f"{measure}_vs_{axis}.{suffix}")
                 figure.savefig(paths[-1])
                 figure.set_layout_engine("none")  # Laying out is half the work of saving: do it once.
     return paths
 
 
-def draw_figure(rankings: list[Ranking], axis: Axis) -> Figure:
-    columns = 2 if len(rankings) == 4 else min(len(rankings), 3)
-    rows = math.ceil(len(rankings) / columns)
-    width, height = SINGLE_PANEL if len(rankings) == 1 else (PAGE_WIDTH, ROW_HEIGHT * rows)
+def draw_figure(rankings: list[Ranking], axis: Axis, of_costs: bool = False) -> Figure:
+    shown = [(ranking, cost) for ranking in rankings for cost in (ranking.cost_keys if of_costs else [None])]
+    columns = 2 if len(shown) == 4 else min(len(shown), 3)
+    rows = math.ceil(len(shown) / columns)
+    width, height = SINGLE_PANEL if len(shown) == 1 else (PAGE_WIDTH, ROW_HEIGHT * rows)
     figure = Figure(figsize=(width, height), layout="constrained")
     styles = _styles(rankings)
-    for index, ranking in enumerate(rankings):
+    for index, (ranking, cost) in enumerate(shown):
         panel = figure.add_subplot(rows, columns, index + 1)
-        _draw_panel(panel, ranking, axis, styles)
+        _draw_panel(panel, ranking, axis, cost, styles)
         title = textwrap.wrap(ranking.task, int(width / columns / TITLE_CHARACTER_WIDTH))
         panel.set_title("\n".join(title))
-        if index % columns == 0:
+        if cost is not None:
+            panel.set_ylabel(f"Episode total of {cost}")
+            _draw_limits(panel, ranking, cost)
+        elif index % columns == 0:
             panel.set_ylabel("Episode return")
-        if index + columns >= len(rankings):
+        if index + columns >= len(shown):
             panel.set_xlabel(AXIS_LABELS[axis])
-    _add_legend(figure, _legend_entries(rankings, styles))
+    _add_legend(figure, _legend_entries(rankings, styles) | ({"limit": LIMIT} if of_costs else {}))
     return figure
 
 
@@ -99,19 +104,19 @@ def _styles(rankings: list[Ranking]) -> dict[str, Style]:
     }
 
 
-def _draw_panel(panel: Axes, ranking: Ranking, axis: Axis, styles: dict[str, Style]) -> None:
+def _draw_panel(panel: Axes, ranking: Ranking, axis: Axis, cost: str | None, styles: dict[str, Style]) -> None:
     for label, runs in (result.group for result in ranking.results):
         style = styles.get(label, BACKGROUND)
         alone = [run for run in runs if not run.finished]
-        if curves := learning_curves(_finished(runs), axis):
+        if curves := learning_curves(_finished(runs), axis, cost):
             _draw_mean(panel, curves, style)
-            if label in styles and len(curves.returns) > 1:
-                band = bootstrap_band(curves.returns)
+            if label in styles and len(curves.values) > 1:
+                band = bootstrap_band(curves.values)
                 panel.fill_between(curves.x, *band, color=style["color"], alpha=0.16, linewidth=0)
         else:  # Runs so short that they share no range are drawn one by one.
             alone = runs
         for run in alone:
-            if curves := learning_curves([run], axis):
+            if curves := learning_curves([run], axis, cost):
                 _draw_mean(panel, curves, style if run.finished else style | UNFINISHED)
     if not panel.lines:
         panel.text(0.5, 0.5, "No episode has ended", ha="center", transform=panel.transAxes)
@@ -124,8 +129,13 @@ def _draw_panel(panel: Axes, ranking: Ranking, axis: Axis, styles: dict[str, Sty
     panel.ticklabel_format(axis="y", useOffset=False)
 
 
+def _draw_limits(panel: Axes, ranking: Ranking, cost: str) -> None:
+    for limit in {result.group.limits[cost] for result in ranking.results if cost in result.group.limits}:
+        panel.axhline(limit, **LIMIT)
+
+
 def _draw_mean(panel: Axes, curves: Curves, style: Style) -> None:
-    panel.plot(curves.x, curves.returns.mean(axis=0), marker="." if len(curves.x) == 1 else "", **style)
+    panel.plot(curves.x, curves.values.mean(axis=0), marker="." if len(curves.x) == 1 else "", **style)
 
 
 def _legend_entries(rankings: list[Ranking], styles: dict[str, Style]) -> dict[str, Style]:

@@ -11,6 +11,7 @@ from trpo.report.settings import (
     defaults,
     differing_keys,
     identity,
+    limits_in,
     overrides,
 )
 
@@ -27,6 +28,10 @@ class Group(NamedTuple):
     @property
     def settings(self) -> Settings:
         return self.runs[0].settings
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return limits_in(self.settings)
 
 
 class Task(NamedTuple):

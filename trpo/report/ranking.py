@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trpo.report.costs import excess, holds
 from trpo.report.groups import Group, Task, by_seed
 from trpo.report.runs import StoredRun
 from trpo.report.statistics import bootstrap_interval, interquartile_mean
@@ -18,6 +19,13 @@ class Estimate(NamedTuple):
     """None for one seed, which says nothing about the spread."""
 
 
+class Cost(NamedTuple):
+    mean: Estimate
+    limit: float
+    held: int
+    """In how many of the scored runs."""
+
+
 class Result(NamedTuple):
     group: Group
     scored: list[StoredRun]
@@ -27,30 +35,47 @@ class Result(NamedTuple):
     iqm: Estimate | None
     steps: float
     seconds: float
+    costs: dict[str, Cost]
+    excess: float
+    """The mean of the runs' own, so 0 only if every run kept every limit."""
 
 
 class Ranking(NamedTuple):
     task: str
     measure: str
     results: list[Result]
-    """Highest mean first, then the groups that have no score."""
+    """Those that kept their limits by their mean, the others by their excess, then those that have no score."""
+
+    @property
+    def cost_keys(self) -> list[str]:
+        return sorted({key for result in self.results for key in result.group.limits})
 
 
 def rank(task: Task) -> Ranking:
     # One measure serves the whole task: evaluation, unless most runs did without it.
     finished = [run for group in task.groups for run in group.runs if run.finished]
     if 2 * sum(run.eval_return is not None for run in finished) >= len(finished):
-        measure, score = "evaluation return", attrgetter("eval_return")
+        measure, score, costs = "evaluation return", attrgetter("eval_return"), attrgetter("eval_costs")
     else:
-        measure, score = "final training return", attrgetter("training_return")
-    results = [_result(group, score) for group in task.groups]
-    results.sort(key=lambda result: (-result.mean.value, result.seconds) if result.mean else (np.inf, 0))
+        measure, score, costs = "final training return", attrgetter("training_return"), attrgetter("training_costs")
+    results = [_result(group, score, costs) for group in task.groups]
+    results.sort(key=lambda result: (result.excess, -result.mean.value, result.seconds) if result.mean else (np.inf,))
     return Ranking(task.name, measure, results)
 
 
-def _result(group: Group, score: Callable[[StoredRun], float]) -> Result:
-    scored = [run for run in group.runs if run.finished and score(run) is not None]
-    scores = [fmean(map(score, repeats)) for repeats in by_seed(scored)]
+def _result(
+    group: Group, score: Callable[[StoredRun], float], costs: Callable[[StoredRun], dict[str, float]]
+) -> Result:
+    limits = group.limits
+    scored = [
+        run for run in group.runs if run.finished and score(run) is not None and limits.keys() <= costs(run).keys()
+    ]
+    seeds = by_seed(scored)
+    scores = [fmean(map(score, repeats)) for repeats in seeds]
+    judged = {}
+    for key, limit in limits.items():
+        if mean := _estimate([fmean(costs(run)[key] for run in repeats) for repeats in seeds], np.mean):
+            judged[key] = Cost(mean, limit, sum(holds(costs(run)[key], limit) for run in scored))
     return Result(
         group,
         scored,
@@ -59,6 +84,8 @@ def _result(group: Group, score: Callable[[StoredRun], float]) -> Result:
         iqm=_estimate(scores, interquartile_mean),
         steps=fmean(run.steps for run in scored or group.runs),
         seconds=fmean(run.seconds for run in scored or group.runs),
+        costs=judged,
+        excess=fmean([excess(costs(run), limits) for run in scored] or [0]),
     )
 
 

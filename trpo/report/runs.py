@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trpo.errors import TrpoError
-from trpo.report.settings import Settings, by_override
+from trpo.report.settings import Settings, by_override, limits_in
 from trpo.storage.layout import CONFIG, METRICS, SUMMARY
 from trpo.storage.settings_file import read_settings
 
@@ -22,16 +22,14 @@ TABLE = "results.csv"
 """The report's own file. A folder that has it is not worth a remark."""
 _TOOLS_FOLDERS = (".hydra", ".submitit", ".sweep", ".git", ".ipynb_checkpoints")
 
-# A line is a flat object. Picking out three of its numbers is several times faster than parsing them all.
-_NUMBERS = [re.compile(rb'"%b": *(-?\d[\d.eE+-]*)' % key) for key in (b"step", b"seconds", b"episode/return")]
-
 
 class History(NamedTuple):
-    """One entry for each update. The return is NaN where no episode ended."""
+    """One entry for each update. The return and the costs are NaN where no episode ended."""
 
     steps: np.ndarray
     seconds: np.ndarray
     returns: np.ndarray
+    costs: dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +40,7 @@ class StoredRun:
     steps: float
     seconds: float
     eval_return: float | None
+    eval_costs: dict[str, float]
     error: str
     history: History
 
@@ -51,9 +50,17 @@ class StoredRun:
 
     @property
     def training_return(self) -> float | None:
-        """The mean over the last tenth of the updates in which an episode ended."""
-        returns = self.history.returns[np.isfinite(self.history.returns)]
-        return float(returns[-math.ceil(FINAL_SHARE * len(returns)) :].mean()) if len(returns) else None
+        return _final(self.history.returns)
+
+    @property
+    def training_costs(self) -> dict[str, float]:
+        return {key: cost for key, logged in self.history.costs.items() if (cost := _final(logged)) is not None}
+
+
+def _final(logged: np.ndarray) -> float | None:
+    """The mean over the last tenth of the updates in which an episode ended."""
+    values = logged[np.isfinite(logged)]
+    return float(values[-math.ceil(FINAL_SHARE * len(values)) :].mean()) if len(values) else None
 
 
 def is_run(folder: Path) -> bool:
@@ -103,7 +110,7 @@ def _read_run(folder: Path) -> StoredRun:
     if "env.id" not in settings:
         raise ValueError(f"{CONFIG} has no env.id")
     summary = _read_summary(folder / SUMMARY)
-    history = _read_history(folder / METRICS)
+    history = _read_history(folder / METRICS, list(limits_in(settings)))
     eval_return = summary.get("eval_return")
     return StoredRun(
         folder,
@@ -113,6 +120,7 @@ def _read_run(folder: Path) -> StoredRun:
         steps=float(history.steps.max(initial=summary.get("steps") or 0)),
         seconds=float(history.seconds.max(initial=summary.get("train_seconds") or 0)),
         eval_return=eval_return if eval_return is not None and math.isfinite(eval_return) else None,
+        eval_costs={key: float(cost) for key, cost in dict(summary.get("eval_costs") or {}).items()},
         error=str(summary.get("error") or ""),
         history=history,
     )
@@ -127,11 +135,17 @@ def _read_summary(path: Path) -> dict[str, Any]:
         return {"error": f"{SUMMARY} is damaged: {error}"}
 
 
-def _read_history(path: Path) -> History:
+def _read_history(path: Path, costs: list[str]) -> History:
     written = path.read_bytes().splitlines() if path.exists() else []
     # A line without its brace was cut off by a crash, or is being written this moment.
     lines = [line for line in written if line.endswith(b"}")]
-    columns = np.array(
-        [[float(found[1]) if found else math.nan for found in map(key.search, lines)] for key in _NUMBERS]
-    )
-    return History(*columns[:, np.isfinite(columns[:2]).all(axis=0)])
+    names = ("step", "seconds", "episode/return", *(f"cost/{key}" for key in costs))
+    columns = np.array([_column(lines, name) for name in names])
+    steps, seconds, returns, *totals = columns[:, np.isfinite(columns[:2]).all(axis=0)]
+    return History(steps, seconds, returns, dict(zip(costs, totals, strict=True)))
+
+
+def _column(lines: list[bytes], name: str) -> list[float]:
+    """A line is a flat object. Picking out a few of its numbers is several times faster than parsing them all."""
+    number = re.compile(rb"%b: *(-?\d[\d.eE+-]*)" % re.escape(json.dumps(name).encode()))
+    return [float(found[1]) if found else math.nan for found in map(number.search, lines)]

@@ -20,7 +20,14 @@ _PLAIN_KEY = re.compile(r"[A-Za-z][\w-]*", re.ASCII)
 
 def by_override(settings: Mapping[Any, Any]) -> Settings:
     """Under the longest keys that an override can have, so that a label names only the argument that differs."""
-    return flatten(settings, opens=lambda mapping: all(_PLAIN_KEY.fullmatch(str(key)) for key in mapping))
+    flat = flatten(settings, opens=lambda mapping: all(_PLAIN_KEY.fullmatch(str(key)) for key in mapping))
+    # A refused job holds its settings as typed, with the null that removed a limit.
+    return {key: value for key, value in flat.items() if value is not None or not key.startswith("limits")}
+
+
+def limits_in(settings: Settings) -> dict[str, float]:
+    numbers = {key: value for key, value in settings.items() if isinstance(value, int | float)}
+    return {key.removeprefix("limits."): value for key, value in numbers.items() if key.startswith("limits.")}
 
 
 def identity(settings: Settings) -> Hashable:
@@ -42,8 +49,8 @@ def defaults(settings: Settings, env: str = NO_PRESET) -> Settings:
 
 
 def overrides(settings: Settings, keys: Iterable[str]) -> list[str]:
-    """`key=value` for those of the keys that the run has."""
-    return [f"{key}={hydra_text(settings[key])}" for key in keys if key in settings]
+    """`key=value` for those of the keys that the run has, and null for a limit that it has not."""
+    return [f"{key}={hydra_text(settings.get(key))}" for key in keys if key in settings or key.startswith("limits.")]
 
 
 def algo_choice(settings: Settings) -> str:

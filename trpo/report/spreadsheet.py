@@ -13,8 +13,9 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def write_csv(rankings: list[Ranking], train_program: str, path: Path) -> None:
+    keys = sorted({key for ranking in rankings for key in ranking.cost_keys})
     rows = [
-        _row(ranking, place, result, train_program)
+        _row(ranking, place, result, train_program) | _cost_columns(result, keys)
         for ranking in rankings
         for place, result in enumerate(ranking.results, start=1)
     ]
@@ -40,6 +41,14 @@ def _row(ranking: Ranking, place: int, result: Result, train_program: str) -> di
         **{status: statuses[status] for status in STATUSES},
         "command": train_command(train_program, result.group.settings) if won else None,
     }
+
+
+def _cost_columns(result: Result, keys: list[str]) -> dict[str, float | None]:
+    columns = {}
+    for key in keys:
+        mean, limit, held = result.costs.get(key) or (None, None, None)
+        columns |= _estimate_columns(f"cost/{key}", mean) | {f"limit/{key}": limit, f"held/{key}": held}
+    return columns
 
 
 def _estimate_columns(name: str, estimate: Estimate | None) -> dict[str, float | None]:

@@ -9,7 +9,6 @@ from trpo.report.ranking import Estimate, Ranking, Result
 from trpo.report.runs import StoredRun
 from trpo.report.settings import train_command
 
-HEADER = ("rank", "seeds", "mean [95% CI]", "IQM [95% CI]", "steps", "seconds", "settings")
 SIGNIFICANT_DIGITS = 4
 FEW_SEEDS = 5
 
@@ -17,7 +16,7 @@ FEW_SEEDS = 5
 def describe_ranking(ranking: Ranking, train_program: str) -> str:
     sections = [
         [f"{ranking.task}: {ranking.measure}"],
-        _table(ranking.results),
+        _table(ranking),
         _unscored_runs(ranking),
         list(_verdict(ranking.results, train_program)),
     ]
@@ -29,14 +28,18 @@ def describe_skipped(reasons: dict[Path, str]) -> str:
     return "\n".join(["Skipped:", *lines])
 
 
-def _table(results: list[Result]) -> list[str]:
+def _table(ranking: Ranking) -> list[str]:
+    results, keys = ranking.results, ranking.cost_keys
     decimals = _decimals([result.mean.value for result in results if result.mean])
-    rows = [HEADER] + [
+    of_costs = (title for key in keys for title in (f"{key} [95% CI]", "limit", "held"))
+    header = ("rank", "seeds", "mean [95% CI]", "IQM [95% CI]", *of_costs, "steps", "seconds", "settings")
+    rows = [header] + [
         (
             str(place) if result.mean else "-",
             str(result.seeds),
             _estimate(result.mean, decimals),
             _estimate(result.iqm, decimals),
+            *(cell for key in keys for cell in _cost_cells(result, key)),
             f"{result.steps:,.0f}",
             f"{result.seconds:,.1f}",
             result.group.label + _remarks(result),
@@ -45,6 +48,13 @@ def _table(results: list[Result]) -> list[str]:
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows]
+
+
+def _cost_cells(result: Result, key: str) -> tuple[str, str, str]:
+    if (cost := result.costs.get(key)) is None:
+        return "-", "-", "-"
+    decimals = _decimals([cost.limit or cost.mean.value])
+    return _estimate(cost.mean, decimals), f"{cost.limit:g}", f"{cost.held}/{len(result.scored)}"
 
 
 def _decimals(means: list[float]) -> int:
@@ -63,6 +73,8 @@ def _estimate(estimate: Estimate | None, decimals: int) -> str:
 def _remarks(result: Result) -> str:
     counts = Counter("without a score" if run.finished else run.status for run in _unscored(result))
     remarks = [f"{count} {status}" for status, count in counts.items()]
+    if result.excess:
+        remarks.append("breaks a limit")
     if len(result.scored) > result.seeds:
         remarks.append(f"{len(result.scored)} runs; those with the same seed are averaged")
     return f"  ({', '.join(remarks)})" if remarks else ""
@@ -92,9 +104,20 @@ def _verdict(results: list[Result], train_program: str) -> Iterator[str]:
         yield "No winner: no run has finished with a score."
         return
     yield f"Best: {best.group.label}"
-    for remark in _confidence(best, [other for other in others if other.mean]):
+    scored = [other for other in others if other.mean]
+    rivals = [other for other in scored if not (other.excess or best.excess)]
+    for remark in (*_on_limits(best, scored), *_confidence(best, rivals)):
         yield f"  {remark}"
     yield train_command(train_program, best.group.settings)
+
+
+def _on_limits(best: Result, others: list[Result]) -> Iterator[str]:
+    if best.excess:
+        yield "No settings kept their limits in every run. These came nearest."
+    elif breaking := sum(other.excess > 0 for other in others):
+        yield f"Ranked last for breaking a limit, whatever their return: {breaking} of {len(others) + 1} settings."
+    if any(other.group.limits != best.group.limits for other in others):
+        yield "The limits differ, and each run is judged by its own: a looser one may win by that alone."
 
 
 def _confidence(best: Result, rivals: list[Result]) -> Iterator[str]:

@@ -61,6 +61,13 @@ def _is_wrapper(value: Any) -> bool:
     return isinstance(name, str) or callable(name)
 
 
+def _are_limits(value: Any) -> bool:
+    """Null removes a limit, or all of them."""
+    if not isinstance(value, Mapping):
+        return value is None
+    return all(TEXT.allows(key) and key and or_null(NUMBER).allows(limit) for key, limit in value.items())
+
+
 METHODS = ("trpo", "npg", "ppo", "sgd", "momentum", "nesterov")
 
 COUNT = whole(1)
@@ -85,10 +92,8 @@ POLICY = Constraint(
 MAPPING = Constraint("a mapping", lambda value: isinstance(value, Mapping), dict)
 LIMITS = Constraint(
     "a mapping from info keys to finite numbers, such as limits.cost=25",
-    lambda value: (
-        isinstance(value, Mapping) and all(TEXT.allows(key) and NUMBER.allows(limit) for key, limit in value.items())
-    ),
-    lambda value: {key: float(value[key]) for key in sorted(value)},
+    _are_limits,
+    lambda value: {key: float(limit) for key, limit in sorted((value or {}).items()) if limit is not None},
 )
 CLASS = Constraint("module:Class", lambda value: isinstance(value, str | type))
 FUNCTION = Constraint("module:function", lambda value: isinstance(value, str) or callable(value))

@@ -182,6 +182,8 @@ def python_request(task: Any, arguments: Mapping[str, Any]) -> Request:
     """`task`, `env` and `algo` choose presets as `env=` and `algo=` do."""
     overrides = _as_on_command_line(dict(arguments))
     config_dir = overrides.pop("config_dir", None)
+    if overrides.get("limits") == {}:  # merged, it would leave those of a preset or an earlier run
+        overrides["limits"] = None
     if task is None:
         has_group = type(overrides.get("env", {})) is dict
         task = overrides.get("env", {}).get("id") if has_group else overrides.pop("env")

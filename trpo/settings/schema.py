@@ -212,7 +212,7 @@ def parse(
             values[name] = parse(hint, value, f"{prefix}{name}.", read)
             continue
         values[name] = hint.__metadata__[0].check(prefix + name, read(prefix + name, value), written=value)
-        if holds_reference(value) and not isinstance(values[name], int | float):
+        if holds_reference(value) and not isinstance(values[name], int | float) and name != "limits":
             references[name] = value
     return group(**values, references=references)
 

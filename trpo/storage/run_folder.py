@@ -141,11 +141,11 @@ def _refused_changes(checkpoint: dict[str, Any], config: Config, settings: dict[
     in_old_form = flatten(version_1_settings(config, now["env.id"])) if checkpoint["version"] == 1 else now
     goes_further = config.total_steps > min(before["total_steps"], checkpoint["learner"]["steps"])
     changes = []
-    for name, value in now.items():
-        old = before.get(name)
+    for name in now | {name: None for name in before if name.startswith("limits.")}:
+        old, value = before.get(name), now.get(name)
         if may_change(name) or (name == "total_steps" and goes_further):
             continue
-        if _differ(old, value) and _differ(old, in_old_form[name]):
+        if _differ(old, value) and _differ(old, in_old_form.get(name)):
             may_be_secret = holds_reference(value) and not holds_reference(old)
             changes.append(f"{name}: {'another value' if may_be_secret else repr(old)} before, {value!r} now")
     return changes

@@ -3,8 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from trpo.report.costs import holds
+
 _PATIENCE = 10
 """Updates that a sign must last before it is mentioned."""
+_STUCK = 20
+"""Updates in which a cost over its limit sets no new low, before it is mentioned."""
 
 _WHY_REJECTED = {
     "no_direction": "the gradient is zero or not finite, so no action looks better than another",
@@ -25,6 +29,8 @@ class Health:
         self._unseen_keys = set(info_keys)
         self._rewards: tuple[float, ...] = ()
         self._lengths: tuple[float, ...] = ()
+        self._over_limit: dict[str, list[float]] = {}
+        """Each cost's estimates since it last kept its limit."""
         self._said: set[str] = set()
 
     def review(self, metrics: Mapping[str, Any], is_last: bool) -> list[str]:
@@ -35,7 +41,7 @@ class Health:
         if "episode/length" in metrics:
             self._lengths = _extremes(*self._lengths, metrics["episode/length"])
 
-        found = {}
+        found = self._review_costs(metrics, is_last)
         if self._rejected >= _PATIENCE or (is_last and 1 < self._rejected == self._updates):
             why = _WHY_REJECTED[metrics["update/outcome"]]
             found["rejected"] = f"The last {self._rejected} policy steps were all rejected: {why}."
@@ -56,6 +62,25 @@ class Health:
         new = [text for kind, text in found.items() if kind not in self._said]
         self._said.update(found)
         return new
+
+    def _review_costs(self, metrics: Mapping[str, Any], is_last: bool) -> dict[str, str]:
+        found = {}
+        for key in (name.removeprefix("cost_estimate/") for name in metrics if name.startswith("cost_estimate/")):
+            cost, limit = metrics[f"cost_estimate/{key}"], metrics[f"cost_limit/{key}"]
+            over = self._over_limit.setdefault(key, [])
+            over[:] = [*over, cost] if not holds(cost, limit) else []
+            if len(over) > _STUCK and min(over[-_STUCK:]) >= min(over[:-_STUCK]):
+                found[f"stuck {key}"] = (
+                    f"At step {metrics['step']:,}, limits.{key}={limit:g} looks as if it cannot be met: the cost has "
+                    f"been over it for {len(over)} updates, and has stopped falling at {min(over):.5g}. Raise the "
+                    "limit, or see whether any behaviour can keep it."
+                )
+            if is_last and len(over) >= min(_PATIENCE, self._updates):
+                found[f"unmet {key}"] = (
+                    f"Training ended without meeting limits.{key}={limit:g}: the cost was over it in each of the last "
+                    f"{len(over)} updates, and is now about {cost:.5g}. It needs more steps, or cannot be met."
+                )
+        return found
 
 
 def _extremes(*values: float) -> tuple[float, ...]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from trpo.report.costs import training_costs
 from trpo.storage.layout import VIDEO
 
 _LINE_SECONDS = 10
@@ -25,6 +26,11 @@ def command(name: str, *arguments: object) -> str:
     script = Path("scripts", f"{name}.py")
     in_checkout = script.resolve() == Path(__file__).resolve().parents[2] / script and script.exists()
     return shlex.join([*(["python", str(script)] if in_checkout else [f"trpo-{name}"]), *map(str, arguments)])
+
+
+def score_lines(score: str, indent: int) -> str:
+    """An evaluation's text, whose lines after the first are those of the limits."""
+    return "\n".join(f"{'Limit' if row else 'Score':{indent}}{line}" for row, line in enumerate(score.splitlines()))
 
 
 class Progress:
@@ -67,7 +73,7 @@ class Progress:
         if "episode/return" in metrics:
             self._return = f"{metrics['episode/return']:.5g}"
         steps, rate = metrics["step"], metrics["time/steps_per_second"]
-        state = f"return {self._return}, {rate:,.0f} steps/s"
+        state = ", ".join([f"return {self._return}", *training_costs(metrics), f"{rate:,.0f} steps/s"])
         if self._bar is not None:
             self._bar.set_postfix_str(state, refresh=False)
             self._bar.update(min(steps, self._total) - self._bar.n)
@@ -85,7 +91,7 @@ class Progress:
         steps, seconds = summary["steps"], summary["train_seconds"]
         lines = [f"Trained for {steps:,} steps in {seconds:,.1f} s ({steps / seconds:,.0f} steps/s)."]
         if score:
-            lines.append(f"Score       {score}")
+            lines.append(score_lines(score, 12))
         lines += [
             f"Run folder  {folder}",
             f"Next        {shlex.join(['tensorboard', '--logdir', str(folder)])}",

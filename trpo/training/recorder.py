@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from trpo.errors import TrpoError, describe
 from trpo.experience.trees import to_device
-from trpo.storage.board import SCORE, Board
+from trpo.storage.board import FINAL_COST, SCORE, Board
 from trpo.storage.files import save_contents
 from trpo.storage.layout import CHECKPOINT, METRICS, POLICY, VIDEO
 from trpo.storage.metrics_log import MetricsLog
@@ -96,7 +96,7 @@ class Recorder:
         self._progress.close()
         steps, scores = self.latest.metrics["step"], {}
         if result := self._evaluator.final(self.latest.policy, steps, self._training_return):
-            self._board.scalars(steps, {SCORE: result.mean})
+            self._board.scalars(steps, {SCORE: result.mean} | {FINAL_COST + key: x for key, x in result.costs.items()})
             self._warn(result.warnings)
             scores = summary_of(result)
         summary = self._write_summary("finished", **scores)

@@ -23,6 +23,7 @@ from trpo.settings.seeding import Stream, derive_seeds, generator, isolated
 from trpo.team.ranks import ALONE, Team
 from trpo.training import schedules
 from trpo.training.budget import Accountant
+from trpo.training.cost_search import refuse_absent_costs
 from trpo.training.devices import exact_kernels
 from trpo.training.state import State
 
@@ -46,6 +47,8 @@ class Learner:
         self._scorekeeper, self._accountant = Scorekeeper(envs), Accountant(config, envs, team)
         self._crew = team if state.is_shared else ALONE
         """The ranks that work on one job together."""
+        if config.limits and not state.updates:
+            refuse_absent_costs(state.policy, envs, config, team)
         self._start_episodes()
         reuse_freed_memory()
 
