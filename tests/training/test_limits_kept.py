@@ -92,7 +92,7 @@ def test_rounding_breaks_no_limit():
 
 
 def test_a_cost_that_another_env_lacks_is_pointed_out():
-    with pytest.warns(UserWarning, match="never reported info.'cots'.*Did you mean cost"):
+    with pytest.warns(UserWarning, match=r"never reported info.'cots'.*Did you mean cost"):
         assert trpo.evaluate(lambda _: 0, Meter, 1, limits={"cots": 1}).costs == {"cots": 0}
 
 
@@ -120,7 +120,7 @@ def test_a_cost_that_is_not_one_finite_number_is_refused(kind, cost):
 
 
 def test_envpool_costs_are_checked_too():
-    with pytest.raises(trpo.TrpoError, match="never reported.*elapsed_step"):
+    with pytest.raises(trpo.TrpoError, match=r"never reported.*elapsed_step"):
         train("CartPole-v1", **TINY, limits={"cost": 5}, env={"backend": "envpool"})
 
 
