@@ -44,7 +44,7 @@ def _row(ranking: Ranking, place: int, result: Result, train_program: str) -> di
 
 
 def _cost_columns(result: Result, keys: list[str]) -> dict[str, float | None]:
-    columns = {}
+    columns: dict[str, float | None] = {}
     for key in keys:
         mean, limit, held = result.costs.get(key) or (None, None, None)
         columns |= _estimate_columns(f"cost/{key}", mean) | {f"limit/{key}": limit, f"held/{key}": held}
