@@ -11,11 +11,13 @@ from trpo.experience.rollout import Rollout
 from trpo.settings.schema import Config
 from trpo.team.ranks import Team
 
-_DEVIATIONS = 2
+_DEVIATIONS = 1.5
 _NEWEST = 0.1
 """The weight of the latest update in a running mean."""
 _WIDEST_MARGIN = 0.8
 """Of the way from a limit to the lowest cost seen. A step towards an aim that no policy meets follows only noise."""
+_MOST_PUSH = 10
+"""In margins."""
 _QUIET_FROM = 0.6
 _ENVS_FOR_A_QUIET_ONE = 8
 
@@ -32,14 +34,14 @@ class Budget(NamedTuple):
     lowest: Tensor
     unrest: Tensor
     """The mean square of the estimate's rises."""
-    lag: Tensor
-    """How far it tends to stay above the aim."""
     aim: Tensor
+    push: Tensor
+    """What a step is asked to remove beyond the excess. Gradients are noisy, so it removes less than it expects to."""
 
     @classmethod
     def blank(cls, limits: int) -> "Budget":
         zeros, table = torch.zeros(limits, dtype=torch.float64), torch.zeros(0, 2 + limits, dtype=torch.float64)
-        return cls(table, table, zeros, zeros + torch.inf, zeros + torch.inf, zeros, zeros, zeros + torch.inf)
+        return cls(table, table, zeros, zeros + torch.inf, zeros + torch.inf, zeros, zeros, zeros)
 
 
 class Accountant:
@@ -68,9 +70,10 @@ class Accountant:
 
         unrest = budget.unrest.lerp((estimate - budget.estimate).clamp(min=0).square(), _NEWEST)
         spread, lowest = _DEVIATIONS * unrest.sqrt(), budget.lowest.minimum(estimate)
-        lag = budget.lag.lerp((estimate - budget.aim).clamp(-spread, spread), _NEWEST)
-        aim = self._limits - (spread + lag.clamp(min=0)).minimum(_WIDEST_MARGIN * (self._limits - lowest).clamp(min=0))
-        return Budget(*tables, gap, estimate, lowest, unrest, lag, aim), ((estimate - aim) / length).tolist()
+        aim = self._limits - spread.minimum(_WIDEST_MARGIN * (self._limits - lowest).clamp(min=0))
+        # A steady excess, as on the way back from a bad start, must not pile up a push that then overshoots.
+        push = (budget.push + _NEWEST * (estimate - aim).minimum(spread)).clamp(min=0).minimum(_MOST_PUSH * spread)
+        return Budget(*tables, gap, estimate, lowest, unrest, aim, push), ((estimate - aim + push) / length).tolist()
 
     def skip(self, rollout: Rollout) -> None:
         """Steps that nothing is learned from still age the episodes."""
