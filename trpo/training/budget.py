@@ -18,6 +18,8 @@ _WIDEST_MARGIN = 0.8
 """Of the way from a limit to the lowest cost seen. A step towards an aim that no policy meets follows only noise."""
 _MOST_PUSH = 10
 """In margins."""
+_GAP_OPENS, _GAP_CLOSES = 0.3, 0.05
+"""Without noise a cost may jump, as a whole episode crosses a threshold at once. That is quickly believed."""
 _QUIET_FROM = 0.6
 _ENVS_FOR_A_QUIET_ONE = 8
 
@@ -65,7 +67,8 @@ class Accountant:
         length, estimate = costs.episode_totals(tables[0], self._envs.time_limit)
         gap = budget.gap
         if tables[1].any():
-            gap = gap.lerp(costs.episode_totals(tables[1], self._envs.time_limit)[1] - estimate, _NEWEST)
+            change = costs.episode_totals(tables[1], self._envs.time_limit)[1] - estimate - gap
+            gap = gap + torch.where(change > 0, _GAP_OPENS * change, _GAP_CLOSES * change)
         estimate = estimate + gap.clamp(min=0)
 
         unrest = budget.unrest.lerp((estimate - budget.estimate).clamp(min=0).square(), _NEWEST)
