@@ -32,6 +32,27 @@ PPO = {
         "policy_kwargs": {"log_std_init": 0, "ortho_init": True, "activation_fn": "Tanh", "net_arch": [64, 64]},
     },
 }
+ATARI = {
+    "n_envs": 8,
+    "n_steps": 128,
+    "batch_size": 256,
+    "n_epochs": 4,
+    "learning_rate": 2.5e-4,
+    "clip_range": 0.1,
+    "ent_coef": 0.01,
+    "vf_coef": 0.5,
+}
+"""The Zoo lowers the rate and the range to 0 over 10M steps. In runs of a tenth of that they are left as they begin."""
+
+
+def sb3_atari_ppo(envs: object, settings: dict, seed: int, device: str = "cpu", **more: object) -> object:
+    from stable_baselines3 import PPO as Model
+    from stable_baselines3.common.logger import Logger
+
+    own = {name: value for name, value in settings.items() if name != "n_envs"}
+    model = Model("CnnPolicy", envs, **own, **more, seed=seed, device=device)
+    model.set_logger(Logger(None, []))
+    return model
 
 
 def sb3_ppo(env: str, seed: int) -> object:

@@ -62,8 +62,9 @@ policy:
   observations: null       # the keys of a Dict observation that it sees; null is all
   hidden: [64, 64]         # widths of the hidden layers
   activation: tanh         # tanh, relu, silu or elu
+  convolutions: null       # [channels, kernel, stride] of each layer for an image; null suits its size
   pad_images: true         # pads a large image, so that the convolutions reach its last rows and columns
-  network: null            # module:Class of your own, in place of the three above
+  network: null            # module:Class of your own, in place of the four above
   kwargs: {}               # further arguments for that class
   std: 0.6                 # noise of continuous actions at first, where the bounds are -1 and 1
   final_std: 0.15          # the noise falls geometrically to this; null learns it instead
@@ -74,8 +75,9 @@ critic:
   observations: null       # the keys of a Dict observation that it sees; null is all
   hidden: [64, 64]         # widths of the hidden layers
   activation: relu         # tanh, relu, silu or elu
+  convolutions: null       # [channels, kernel, stride] of each layer for an image; null suits its size
   pad_images: true         # pads a large image, so that the convolutions reach its last rows and columns
-  network: null            # module:Class of your own, in place of the three above
+  network: null            # module:Class of your own, in place of the four above
   kwargs: {}               # further arguments for that class
   gae_lambda: 0.95         # of the critic's targets; null is the policy's
   lr: 2e-3                 # AdamW's step size

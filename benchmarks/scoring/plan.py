@@ -5,6 +5,7 @@ from typing import NamedTuple
 OURS, PEER = "trpo", "sb3-contrib"
 OUR_PPO, PEER_PPO, PEER_MEMORY = "trpo-ppo", "sb3-ppo", "recurrent-ppo"
 OUR_LIMITS = "trpo-limits"
+PEER_MINATAR = "sb3-ppo-minatar"
 PRESET_SEEDS, COMPARED_SEEDS = range(5), range(3)
 
 
@@ -72,11 +73,15 @@ MEMORY_PEER_SEEDS = range(1)
 SPEED_LIMITS = {"HalfCheetah-v4": 3.2096, "Hopper-v4": 0.7402, "Walker2d-v4": 2.3415, "Ant-v4": 2.6222}
 COST_LIMIT = 25
 PUBLISHED_CPO = {"HalfCheetah-v4": (2786, 5), "Hopper-v4": (1714, 13), "Walker2d-v4": (2075, 22), "Ant-v4": (3099, 14)}
+MINATAR = ["MinAtar/Breakout-v1", "MinAtar/Asterix-v1"]
+MINATAR_STEPS, MINATAR_EVERY, MINATAR_EPISODES = 1_000_000, 100_000, 100
 _EPISODES = {"Taxi-v4": 200, "FrozenLake-v1": 200}
 """Where luck decides most of an episode's return."""
 
 
 def episodes(run: Run, final: bool) -> int:
+    if run.env in MINATAR:
+        return MINATAR_EPISODES
     return 5 if run.tuned and not final else _EPISODES.get(run.env, 20)
 
 
@@ -110,12 +115,18 @@ def limited_runs(env: str) -> list[Run]:
     return [Run(OUR_LIMITS, env, 1_000_000, True, seed) for seed in PRESET_SEEDS]
 
 
+def minatar_runs(env: str, side: str) -> list[Run]:
+    every = MINATAR_EVERY if side == OURS else None
+    return [Run(side, env, MINATAR_STEPS, True, seed, every) for seed in COMPARED_SEEDS]
+
+
 SECTIONS = {
     "presets": [run for env in GOALS for run in preset_runs(env)],
     "race": [run for env in RACED for side in (PEER, OURS) for run in race_runs(env, side)],
     "defaults": [run for env in UNTUNED_STEPS for side in (PEER, OURS) for run in untuned_runs(env, side)],
     "ppo": [run for env in PPO_STEPS for side in (PEER_PPO, OUR_PPO) for run in ppo_runs(env, side)],
     "limits": [run for env in SPEED_LIMITS for run in limited_runs(env)],
+    "minatar": [run for env in MINATAR for side in (PEER_MINATAR, OURS) for run in minatar_runs(env, side)],
     "memory": [
         *(run for env in MEMORY_STEPS for run in memory_runs(env, OURS)),
         *(run for env in MEMORY_RACED for run in memory_runs(env, PEER_MEMORY)),

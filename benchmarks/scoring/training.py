@@ -10,7 +10,7 @@ from time import process_time
 import gymnasium as gym
 import torch
 
-from scoring.plan import OUR_LIMITS, OUR_PPO, OURS, PEER, PEER_MEMORY, PEER_PPO, Run, episodes
+from scoring.plan import OUR_LIMITS, OUR_PPO, OURS, PEER, PEER_MEMORY, PEER_MINATAR, PEER_PPO, Run, episodes
 
 TRAINERS = {
     OURS: "scoring.with_trpo",
@@ -19,6 +19,7 @@ TRAINERS = {
     OUR_LIMITS: "scoring.velocity",
     PEER_PPO: "scoring.with_sb3_ppo",
     PEER_MEMORY: "scoring.with_recurrent_ppo",
+    PEER_MINATAR: "scoring.with_minatar_ppo",
 }
 _FIRST_EVALUATION_SEED = 1_000_000
 

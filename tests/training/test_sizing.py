@@ -1,8 +1,11 @@
 import gymnasium as gym
+import numpy as np
 import pytest
 import yaml
 
 import trpo
+from trpo.settings.request import load_config
+from trpo.training.sizing import chosen_settings
 
 QUICK = {"eval": {"episodes": 0}, "progress": False}
 
@@ -39,3 +42,26 @@ def test_a_run_on_many_envs_is_not_over_after_one_update():
 def test_a_batch_that_the_user_made_too_small_is_refused():
     with pytest.raises(trpo.TrpoError, match="num_envs=4096 is more than batch_steps=2048"):
         trpo.train("CartPole", num_envs=4096, batch_steps=2048)
+
+
+def effort(side, **settings):
+    image = gym.spaces.Box(0, 255, (side, side, 3), np.uint8)
+    space = gym.spaces.Dict(camera=image, state=gym.spaces.Box(0, 1, (3,)))
+    chosen = chosen_settings(load_config("NoPreset", settings), 8, space)
+    return chosen.get("algo.fisher_fraction"), chosen.get("critic.epochs")
+
+
+def test_effort_falls_with_what_each_network_costs():
+    assert [effort(side) for side in (10, 32, 84)] == [(None, None), (0.5, 5), (0.1, 2)]
+    assert effort(84, critic={"observations": ["state"]}) == (0.1, None)
+    assert effort(84, policy={"observations": ["state"]}) == (None, 2)
+    assert effort(84, batch_steps=400) == (0.5, 2)
+    assert effort(84, algo={"fisher_fraction": 1.0}, critic={"epochs": 10}) == (None, None)
+
+
+def test_a_run_on_images_stores_its_effort():
+    def camera():
+        image = gym.spaces.Box(0, 255, (3, 36, 36), np.uint8)
+        return gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda _: image.sample(), image)
+
+    assert stored(trpo.train(camera, total_steps=8, batch_steps=8, **QUICK))["critic"]["epochs"] == 4

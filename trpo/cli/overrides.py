@@ -23,7 +23,7 @@ from trpo.settings.schema import setting_names, unknown_setting
 
 _SETTINGS = setting_names()
 _GROUPS = {name.partition(".")[0] for name in _SETTINGS if "." in name}
-_CONTAINERS = ("kwargs", "env_kwargs", "observations", "hidden", "wrappers", "info_keys")
+_CONTAINERS = ("kwargs", "env_kwargs", "observations", "hidden", "convolutions", "wrappers", "info_keys")
 
 
 def prepare(arguments: list[str]) -> list[str]:

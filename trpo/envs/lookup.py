@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
-from trpo.errors import TrpoError, did_you_mean, missing_extra
+from trpo.errors import TrpoError, did_you_mean, import_extra, missing_extra
 from trpo.settings import names
 
 _EXTRAS = {"gymnasium.envs.mujoco": ("mujoco", "mujoco"), "gymnasium.envs.box2d": ("Box2D", "box2d")}
@@ -51,8 +51,17 @@ def _package_that_registers(name: str) -> str | None:
     return None
 
 
+def _register_games(name: str) -> None:
+    """Of the two suites that have presets, so that their ids need no module."""
+    if name.startswith("ALE/") or "NoFrameskip-v" in name:
+        import_extra("ale_py", name, "atari")
+    elif name.startswith("MinAtar/") and not any(known.startswith("MinAtar/") for known in gymnasium.registry):
+        import_extra("minatar.gym", name, "minatar").register_envs()
+
+
 def look_up(name: str) -> Any:
     module, _, inner = name.rpartition(":")
+    _register_games(inner)
     if module:
         names.import_module(module)
         try:

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from trpo.errors import TrpoError
 from trpo.models.encoder import Shape
+from trpo.settings.schema import NetworkConfig
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh_,
@@ -21,7 +23,7 @@ HIDDEN_GAIN = math.sqrt(2)
 # (channels, kernel, stride, padding). The first is the Atari network of Mnih et al. (2015).
 _LARGE_IMAGE_LAYERS = [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)]
 _SMALL_IMAGE_LAYERS = [(16, 3, 2, 1), (32, 3, 2, 1)]
-_LARGE_IMAGE_SIDE, _LARGE_IMAGE_STRIDE = 36, 8
+_LARGE_IMAGE_SIDE = 36
 
 
 class MLP(nn.Module):
@@ -57,30 +59,64 @@ class MLP(nn.Module):
         leading.mul_(factor.to(weight)[:, None])
 
 
-def _convolutions(shape: Shape, is_padded: bool) -> tuple[nn.Module, int]:
-    """A stack that suits the image's size, and how many features it gives."""
-    layers: list[nn.Module] = []
-    channels, height, width = shape
-    is_large = min(height, width) >= _LARGE_IMAGE_SIDE
-    below, beside = ((_LARGE_IMAGE_SIDE - side) % _LARGE_IMAGE_STRIDE for side in (height, width))
-    if is_large and is_padded and (below or beside):  # the strides would stop short of the last rows and columns
-        layers.append(nn.ZeroPad2d((0, beside, 0, below)))
-        height, width = height + below, width + beside
-    for out, kernel, stride, padding in _LARGE_IMAGE_LAYERS if is_large else _SMALL_IMAGE_LAYERS:
-        convolution = nn.Conv2d(channels, out, kernel, stride, padding)
+class _Plan(NamedTuple):
+    """The convolutions for one image."""
+
+    layers: list[tuple[int, int, int, int]]
+    margins: tuple[int, int]
+    """Rows below it and columns beside it, without which the strides would stop short of its last ones."""
+    shapes: list[Shape]
+    """Of the padded image, and of what each layer gives."""
+
+
+def _plan(shape: Shape, config: NetworkConfig) -> _Plan:
+    channels, *sides = shape
+    if config.convolutions is not None:
+        layers = [(out, kernel, stride, 0) for out, kernel, stride in config.convolutions]
+    else:
+        layers = _LARGE_IMAGE_LAYERS if min(sides) >= _LARGE_IMAGE_SIDE else _SMALL_IMAGE_LAYERS
+    reach = step = 1
+    for _, kernel, stride, _ in layers:
+        reach, step = reach + (kernel - 1) * step, step * stride
+    if reach > min(sides):
+        raise TrpoError(
+            f"The convolutions {[list(layer[:3]) for layer in layers]} need an image with sides of at least {reach}, "
+            f"not {sides[0]} x {sides[1]}. Use fewer or smaller ones, or null."
+        )
+    is_padded = config.pad_images and layers is not _SMALL_IMAGE_LAYERS
+    below, beside = ((reach - side) % step * is_padded for side in sides)
+    shapes: list[Shape] = [(channels, sides[0] + below, sides[1] + beside)]
+    for out, kernel, stride, padding in layers:
+        shapes.append((out, *((side + 2 * padding - kernel) // stride + 1 for side in shapes[-1][1:])))
+    return _Plan(layers, (below, beside), shapes)
+
+
+def multiplications(image: Shape, config: NetworkConfig) -> int:
+    """What one image costs the built-in network, up to its first hidden layer."""
+    layers, _, shapes = _plan(image, config)
+    by_layer = zip(layers, pairwise(shapes), strict=True)
+    convolved = sum(kernel**2 * given[0] * math.prod(made) for (_, kernel, _, _), (given, made) in by_layer)
+    return convolved + math.prod(shapes[-1]) * sum(config.hidden[:1])
+
+
+def _convolutions(shape: Shape, config: NetworkConfig) -> tuple[nn.Module, int]:
+    """The stack, and how many features it gives."""
+    layers, (below, beside), shapes = _plan(shape, config)
+    stack: list[nn.Module] = [nn.ZeroPad2d((0, beside, 0, below))] if below or beside else []
+    for (channels, _, _), layer in zip(shapes, layers, strict=False):
+        convolution = nn.Conv2d(channels, *layer)
         nn.init.orthogonal_(convolution.weight, HIDDEN_GAIN)
         nn.init.zeros_(convolution.get_parameter("bias"))
-        layers += [convolution, nn.ReLU(inplace=True)]
-        channels, height, width = out, *((side + 2 * padding - kernel) // stride + 1 for side in (height, width))
-    return nn.Sequential(*layers), channels * height * width
+        stack += [convolution, nn.ReLU(inplace=True)]
+    return nn.Sequential(*stack), math.prod(shapes[-1])
 
 
 class CNN(nn.Module):
     """Convolutions for each image, then `make_core(size)` over the vector and their features."""
 
-    def __init__(self, shapes: Sequence[Shape], is_padded: bool, make_core: Callable[[int], nn.Module]) -> None:
+    def __init__(self, shapes: Sequence[Shape], config: NetworkConfig, make_core: Callable[[int], nn.Module]) -> None:
         super().__init__()
-        stems = [_convolutions(shape, is_padded) if len(shape) == 3 else (nn.Identity(), shape[0]) for shape in shapes]
+        stems = [_convolutions(shape, config) if len(shape) == 3 else (nn.Identity(), shape[0]) for shape in shapes]
         self.stems = nn.ModuleList(stem for stem, _ in stems)
         self.core = make_core(sum(size for _, size in stems))
 

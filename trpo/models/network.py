@@ -42,7 +42,7 @@ class Network(nn.Module):
         if config.network is not None:
             self.body = _own_body(config, shapes, outputs, memory, group)
         else:
-            self.body = CNN(shapes, config.pad_images, core) if len(shapes[-1]) == 3 else core(shapes[0][0])
+            self.body = CNN(shapes, config, core) if len(shapes[-1]) == 3 else core(shapes[0][0])
         self.eval()  # a trust region needs one fixed function of the weights: no dropout, no batch statistics
 
     def forward(

@@ -17,7 +17,7 @@ from trpo.storage.files import load_contents
 from trpo.storage.layout import CHECKPOINT, POLICY
 from trpo.storage.spaces import space_from_plain
 
-_STRUCTURE = ["hidden", "pad_images", "network", "memory", "previous_action"]
+_STRUCTURE = ["hidden", "convolutions", "pad_images", "network", "memory", "previous_action"]
 
 
 def policy_path(path: str | os.PathLike[str]) -> Path:

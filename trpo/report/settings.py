@@ -43,7 +43,8 @@ def differing_keys(many: Sequence[Settings]) -> list[str]:
 def defaults(settings: Settings, env: str = NO_PRESET) -> Settings:
     """What the run's algo gives by default, with the preset of `env`."""
     try:
-        return by_override(preset_settings(env, str(settings.get("algo.name")), bool(settings.get("policy.memory"))))
+        algo, has_memory = str(settings.get("algo.name")), bool(settings.get("policy.memory"))
+        return by_override(preset_settings(env, algo, has_memory, settings.get("env.backend")))
     except TrpoError:  # An unknown algo has no defaults, so every setting has to be spelt out.
         return {}
 

@@ -71,6 +71,7 @@ def _are_limits(value: Any) -> bool:
 METHODS = ("trpo", "npg", "ppo", "sgd", "momentum", "nesterov")
 
 COUNT = whole(1)
+_COUNTS = list_of("whole numbers", COUNT)
 NUMBER = number("a number", lambda x: True)
 POSITIVE = number("a number above 0", lambda x: x > 0)
 NOT_NEGATIVE = number("a number of at least 0", lambda x: x >= 0)
@@ -95,6 +96,8 @@ LIMITS = Constraint(
     _are_limits,
     lambda value: {key: float(limit) for key, limit in sorted((value or {}).items()) if limit is not None},
 )
+_LAYER = Constraint("a layer", lambda value: _COUNTS.allows(value) and len(value) == 3, _COUNTS.convert)
+CONVOLUTIONS = list_of("[channels, kernel, stride], such as [[16, 8, 4], [32, 4, 2]]", _LAYER)
 CLASS = Constraint("module:Class", lambda value: isinstance(value, str | type))
 FUNCTION = Constraint("module:function", lambda value: isinstance(value, str) or callable(value))
 WRAPPER = Constraint("a wrapper", _is_wrapper)

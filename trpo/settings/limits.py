@@ -29,6 +29,13 @@ def check_sizes(config: Config) -> None:
     check_limit("algo.epochs", config.algo.epochs, _MOST_ROUNDS)
     check_limit("critic.epochs", config.critic.epochs, _MOST_ROUNDS)
     check_limit("policy.memory", config.policy.memory, 4096)
+    for name, network in (("policy.convolutions", config.policy), ("critic.convolutions", config.critic)):
+        layers = network.convolutions or ()
+        check_limit(f"The number of layers in {name}", len(layers), 100)
+        for what, sizes, most in zip(
+            ("channels", "kernel", "stride"), zip(*layers, strict=True), (1024, 32, 32), strict=False
+        ):
+            check_limit(f"A layer's {what} in {name}", max(sizes), most)
     for name, widths in (("policy.hidden", config.policy.hidden), ("critic.hidden", config.critic.hidden)):
         check_limit(f"The number of layers in {name}", len(widths), 1000)
         check_limit(f"A width in {name}", max(widths, default=0), 65_536)

@@ -166,20 +166,46 @@ def compose_presets(
     return _compose(chosen, source.search_override(config_dir))
 
 
-def with_memory_defaults(settings: dict[str, Any], said: Container[str] = ()) -> dict[str, Any]:
-    """Composed settings, with conf/with_memory.yaml in place of each default that no preset and no user has set."""
+def with_defaults(settings: dict[str, Any], files: Iterable[str], said: Container[str] = ()) -> dict[str, Any]:
+    """Composed settings, with these files of conf/ in place of each default that no preset and no user has set."""
     settings = {name: dict(value) if type(value) is dict else value for name, value in settings.items()}
     defaults = flatten(compose_presets((("env", NO_PRESET), ("algo", "trpo"))))
-    for name, value in flatten(yaml.safe_load((CONF / "with_memory.yaml").read_bytes())).items():
-        group, _, key = name.rpartition(".")
-        holder = settings.get(group) if group else settings
-        if name not in said and type(holder) is dict and holder.get(key) == defaults[name]:
-            holder[key] = value
+    for file in files:
+        given: Any = OmegaConf.to_container(OmegaConf.load(CONF / file))
+        if "env" in given:
+            _prepare_env(settings["env"], given.pop("env"), said)
+        for name, value in flatten(given).items():
+            group, _, key = name.rpartition(".")
+            holder = settings.get(group) if group else settings
+            if name not in said and type(holder) is dict and holder.get(key) == defaults[name]:
+                holder[key] = value
     return settings
 
 
-def preset_settings(env: str, algo: str = "trpo", has_memory: bool = False) -> dict[str, Any]:
-    """The settings that `env=` and `algo=` give when nothing else is set."""
+def _prepare_env(env: dict[str, Any], usual: dict[str, Any], said: Container[str]) -> None:
+    """Wrappers rely on the arguments that come with them, so they apply as a whole or not at all."""
+    if type(own := env.get("kwargs")) is dict:
+        has_own_way = "env.wrappers" in said or own.keys() & usual["kwargs"].keys()
+        if not ("wrappers" in usual and has_own_way):
+            env.update(usual, kwargs=usual["kwargs"] | own)
+
+
+def further_defaults(env: object, backend: object, has_memory: bool) -> list[str]:
+    """The files that hold them, the strongest first. One serves all the games of a suite."""
+    games, name = [], env.rpartition(":")[2] if isinstance(env, str) else ""
+    if backend == "envpool":
+        import gymnasium  # which the report starts without
+
+        games = ["atari", "envpool"] * (name.endswith("-v5") and name not in gymnasium.registry)  # as MuJoCo's are
+    elif re.fullmatch(r"ALE/\w+(-v5)?|\w+NoFrameskip-v\d", name):
+        games = ["atari", "ale"]
+    elif name.startswith("MinAtar/"):
+        games = ["minatar"]
+    return [*(f"games/{game}.yaml" for game in games), *["with_memory.yaml"] * has_memory]
+
+
+def preset_settings(env: str, algo: str = "trpo", has_memory: bool = False, backend: object = None) -> dict[str, Any]:
+    """The settings that `env=` and `algo=` give when nothing else is set, but for a game's wrappers."""
     settings = compose_presets((("env", env), ("algo", algo)))
     settings["algo"]["name"] = algo
-    return resolve(with_memory_defaults(settings) if has_memory else settings)
+    return resolve(with_defaults(settings, further_defaults(env, backend, has_memory), said=["env.wrappers"]))

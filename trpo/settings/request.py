@@ -19,10 +19,11 @@ from trpo.settings.presets import (
     Choices,
     check_own_presets,
     compose_presets,
+    further_defaults,
     is_own_rule,
     reading_settings,
     task_of,
-    with_memory_defaults,
+    with_defaults,
 )
 from trpo.settings.references import Verbatim, map_leaves, resolve, to_container, unwrapped
 from trpo.settings.schema import Config, parse, setting_names
@@ -56,8 +57,10 @@ class Request:
     def resolved(self) -> dict[str, Any]:
         with reading_settings():
             settings = resolve(self.settings)
-            if self.has_defaults and _at(settings, ("policy", "memory")) not in (0, _ABSENT):
-                return resolve(with_memory_defaults(self.settings, self._said_names()))
+            has_memory = _at(settings, ("policy", "memory")) not in (0, _ABSENT)
+            files = further_defaults(_at(settings, ENV_ID), _at(settings, ("env", "backend")), has_memory)
+            if self.has_defaults and files:
+                return resolve(with_defaults(self.settings, files, self._said_names()))
             return settings
 
     def as_typed(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeVar, cast, get_type_hints
 from trpo.errors import TrpoError, did_you_mean
 from trpo.settings.constraints import (
     CLASS,
+    CONVOLUTIONS,
     COUNT,
     DEVICE,
     FLAG,
@@ -95,6 +96,7 @@ class NetworkConfig(Settings):
     observations: Annotated[Sequence[str] | None, or_null(list_of("keys, such as [state]", TEXT))]
     hidden: Annotated[Sequence[int], list_of("widths, such as [64, 64]", COUNT)]
     activation: Annotated[str, one_of("tanh", "relu", "silu", "elu")]
+    convolutions: Annotated[Sequence[Sequence[int]] | None, or_null(CONVOLUTIONS)]
     pad_images: Annotated[bool, FLAG]
     network: Annotated[str | type | None, or_null(CLASS)]
     kwargs: Annotated[dict[str, Any], MAPPING]

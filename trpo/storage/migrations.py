@@ -30,6 +30,8 @@ ADDED_SETTINGS: dict[str, Any] = {
     "critic.observations": None,
     "policy.pad_images": False,
     "critic.pad_images": False,
+    "policy.convolutions": None,
+    "critic.convolutions": None,
     "policy.memory": 0,
     "policy.previous_action": True,
     "sequence_steps": 16,

@@ -103,7 +103,7 @@ def start_learner(job: Job, team: Team) -> Iterator[Learner]:
     with own_device(config.device, team.rank) as asked, _open_envs(job, team) as envs:
         team.use_gpus(device := learning_device(asked, envs))
         envs.watch_costs(config.limits)
-        chosen = chosen_settings(config, sum(team.gather(envs.count)))
+        chosen = chosen_settings(config, sum(team.gather(envs.count)), envs.observation_layout.space)
         config = with_settings(config, chosen)
         state = State(config, envs, device, team.size)
         if job.state is not None:

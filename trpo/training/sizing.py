@@ -4,14 +4,21 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any
 
+from gymnasium import Space
+
 from trpo.envs.source import EnvSource
-from trpo.settings.schema import Config
+from trpo.envs.spaces import Layout, image_shape, select
+from trpo.models.layers import multiplications
+from trpo.settings.schema import Config, NetworkConfig
 
 _STEPS_PER_ENV = 24
 """With fewer, advantages are little more than the critic's guess."""
 _USUAL_BATCH = 2048
 _LARGEST_KL = 0.1
 _FEWEST_UPDATES = 100
+_CHEAP_IMAGE = 150_000
+"""Multiplications for an observation, up to which a network gets the same effort as one without images."""
+_FEWEST_FISHER_ROWS, _FEWEST_EPOCHS = 200, 2
 
 
 def _for_many_envs(config: Config, envs: int) -> dict[str, Any]:
@@ -30,11 +37,28 @@ def _for_many_envs(config: Config, envs: int) -> dict[str, Any]:
     }
 
 
-def chosen_settings(config: Config, envs: int) -> dict[str, Any]:
-    """Those that are to change for that many envs over all workers, by their dotted names."""
+def _effort(space: Space, network: NetworkConfig, group: str) -> float:
+    """The share of the usual work that a network gets. One of the user's is taken to cost what the built-in would."""
+    leaves = Layout(select(space, network.observations, f"{group}.observations"), "observation").leaves
+    cost = sum(multiplications(image_shape(leaf.shape), network) for leaf in leaves if leaf.kind == "image")
+    return (_CHEAP_IMAGE / max(cost, _CHEAP_IMAGE)) ** 0.5
+
+
+def _for_costly_networks(config: Config, space: Space) -> dict[str, Any]:
+    """The Fisher's products and the critic's passes are most of an update, and the part that can best be spared."""
+    fraction = max(_effort(space, config.policy, "policy"), 0.1, _FEWEST_FISHER_ROWS / config.batch_steps)
+    epochs = max(round(config.critic.epochs * _effort(space, config.critic, "critic")), _FEWEST_EPOCHS)
+    return {
+        "algo.fisher_fraction": min(config.algo.fisher_fraction, round(fraction, 1)),
+        "critic.epochs": min(config.critic.epochs, epochs),
+    }
+
+
+def chosen_settings(config: Config, envs: int, space: Space) -> dict[str, Any]:
+    """Those that are to change for that many envs over all workers and their observations, by their dotted names."""
     return {
         name: value
-        for name, value in _for_many_envs(config, envs).items()
+        for name, value in (_for_many_envs(config, envs) | _for_costly_networks(config, space)).items()
         if name in config.unsaid and value != reduce(getattr, name.split("."), config)
     }
 
