@@ -169,6 +169,21 @@ def memory_race(results: Results) -> Iterator[Row]:
             }
 
 
+def minatar(results: Results) -> Iterator[Row]:
+    for env in plan.MINATAR:
+        ours, peer = (results.curves(plan.minatar_runs(env, side)) for side in (OURS, plan.PEER_MINATAR))
+        if ours and peer:
+            peer_seconds, there = peer.seconds.mean(), arrival(ours, peer.returns.mean(), plan.MINATAR_EVERY)
+            yield {
+                "Game": env,
+                "PPO at 1M steps": f"{with_interval(peer.returns)} in {number(peer_seconds)} s",
+                "trpo is there after": str(there),
+                "Less time": number(peer_seconds / there.seconds, "{:.1f}x"),
+                "trpo at 1M steps": f"{with_interval(ours.returns[:, -1])} in {number(ours.seconds[:, -1].mean())} s",
+                "Commit": results.commits(plan.minatar_runs(env, OURS)),
+            }
+
+
 def limits(results: Results) -> Iterator[Row]:
     for env, published in plan.PUBLISHED_CPO.items():
         if ours := results.curves(runs := plan.limited_runs(env)):
@@ -190,6 +205,7 @@ TABLES = {
     "defaults": defaults,
     "ppo": ppo,
     "limits": limits,
+    "minatar": minatar,
     "memory": memory,
     "memory_race": memory_race,
 }

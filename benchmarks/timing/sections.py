@@ -112,6 +112,24 @@ def ppo(bench: Bench, plan: Plan) -> Iterator[Row]:
         yield {"Task": env, "`algo=ppo`": rate(ours), "Stable-Baselines3": rate(peer), "Ratio": times(peer / ours)}
 
 
+def pong(bench: Bench, plan: Plan) -> Iterator[Row]:
+    measure = partial(bench.measure, "pong:throughput", steps=plan.ppo_steps)
+    peer = measure(side="sb3-contrib").seconds
+    variants = {
+        "`env=ALE/Pong-v5`": {},
+        "`env=Pong-v5 env.backend=envpool`": {"backend": "envpool"},
+        "`env=ALE/Pong-v5` with the peer's network": {"peers_network": True},
+    }
+    for name, variant in variants.items():
+        ours = measure(side="trpo", **variant).seconds
+        yield {
+            "Run": name,
+            "trpo": number(1 / ours),
+            "Stable-Baselines3": number(1 / peer),
+            "Ratio": times(peer / ours),
+        }
+
+
 def update(bench: Bench, plan: Plan) -> Iterator[Row]:
     def cost(figure: Figure) -> str:
         return with_choice(f"{duration(figure.seconds)}, {number(figure.peak_mb)} MB", figure)
@@ -259,5 +277,5 @@ def at_least(target: float | None, ratio: float) -> str:
 
 SECTIONS = {
     section.__name__: section
-    for section in (matched, presets, defaults, ppo, update, scaling, sequences, limits, ranks, interfaces)
+    for section in (matched, presets, defaults, ppo, pong, update, scaling, sequences, limits, ranks, interfaces)
 }

@@ -2,6 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 import yaml
+from PIL import Image
 
 import trpo
 from tests.support import new_policy, open_envs
@@ -49,8 +50,11 @@ def test_other_tasks_of_envpool_are_no_games():
     assert load_config("Hopper-v5", {"env": {"backend": "envpool"}}).env.kwargs == {}
 
 
-def test_minatar_needs_no_module():
-    assert trpo.train("MinAtar/Asterix-v1", **TINY).policy.observation_space.shape == (10, 10, 4)
+@pytest.mark.filterwarnings("ignore:.*cut off")
+def test_minatar_needs_no_module_and_can_be_filmed():
+    trpo.evaluate(trpo.train("MinAtar/Asterix-v1", **TINY), episodes=1, video="game.gif")
+    with Image.open("game.gif") as gif:
+        assert np.array(gif.convert("RGB")).max() > 50
 
 
 def test_convolutions_are_as_given_and_reach_every_pixel():

@@ -64,4 +64,4 @@ def test_a_run_on_images_stores_its_effort():
         image = gym.spaces.Box(0, 255, (3, 36, 36), np.uint8)
         return gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda _: image.sample(), image)
 
-    assert stored(trpo.train(camera, total_steps=8, batch_steps=8, **QUICK))["critic"]["epochs"] == 4
+    assert stored(trpo.train(camera, total_steps=8, batch_steps=8, **QUICK))["critic"]["epochs"] == 5

@@ -81,6 +81,8 @@ def _render(env: gymnasium.Env) -> np.ndarray:
         ) from None
     if frame.ndim != 3:
         raise TrpoError("The env's render() must return an image of shape (height, width, 3).")
+    if frame.dtype != np.uint8:  # MinAtar's runs from 0 to 1
+        frame = (frame * 255 if frame.dtype.kind == "f" and frame.max() <= 1 else frame).astype(np.uint8)
     return frame
 
 
