@@ -21,7 +21,7 @@ def test_sizes_follow_the_envs_and_stay_with_the_run(task, capsys):
     first = stored(run := trpo.train(task, total_steps=1, **envs, **settings))
     assert run.summary["steps"] >= 4096
     assert first["batch_steps"] > 8 * 4096
-    assert first["critic"]["minibatch"] > 2048
+    assert first["critic"]["minibatch"] == 2048
     assert first["algo"]["max_kl"] > 0.03
     assert f"batch_steps={first['batch_steps']}" in capsys.readouterr().out
     assert stored(trpo.train(task, total_steps=1e5, **envs, **settings)) == first | {"total_steps": 1e5}
@@ -42,6 +42,17 @@ def test_a_run_on_many_envs_is_not_over_after_one_update():
 def test_a_batch_that_the_user_made_too_small_is_refused():
     with pytest.raises(trpo.TrpoError, match="num_envs=4096 is more than batch_steps=2048"):
         trpo.train("CartPole", num_envs=4096, batch_steps=2048)
+
+
+def test_a_wide_batch_keeps_the_noise_in_order_and_a_wide_critic_slow():
+    def chosen(envs, **settings):
+        return chosen_settings(load_config("NoPreset", settings), envs, gym.spaces.Box(0, 1, (3,)))
+
+    assert "policy.std" not in chosen(255)
+    assert [chosen(1024)[name] for name in ("policy.std", "policy.final_std", "critic.lr")] == [1, 0.3, 0.006]
+    assert not {"policy.std", "policy.final_std"} & set(chosen(1024, policy={"std": 0.2}))
+    assert chosen(1024, critic={"hidden": [512, 256]})["critic.lr"] == 0.0021
+    assert [chosen(envs)["critic.epochs"] for envs in (256, 4096)] == [4, 2]
 
 
 def effort(side, **settings):
@@ -65,3 +76,8 @@ def test_a_run_on_images_stores_its_effort():
         return gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda _: image.sample(), image)
 
     assert stored(trpo.train(camera, total_steps=8, batch_steps=8, **QUICK))["critic"]["epochs"] == 5
+
+
+def test_many_envs_get_the_time_for_an_episode_before_a_warning():
+    settings = {"num_envs": 128, "batch_steps": 256, "total_steps": 3072, "critic": {"epochs": 1}}
+    assert not any(update.warnings for update in trpo.iterate(lambda: gym.make_vec("MountainCar-v0", 128), **settings))

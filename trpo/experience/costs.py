@@ -34,7 +34,8 @@ class Ages:
         flags = torch.stack([rollout.valid, rollout.terminated | rollout.truncated], dim=2)
         rows = torch.cat([flags.double(), rollout.signals[..., 1:].double()], dim=2)
         empty = rows.new_zeros(int(ages.max()) + 1, rows.shape[2])
-        return [empty.index_add(0, ages[group], rows[group]).cpu() for group in groups]
+        # On a GPU, index_add would sum in another order each time.
+        return [empty.index_put([ages[group]], rows[group], accumulate=True).cpu() for group in groups]
 
 
 def summed(tables: Sequence[Tensor]) -> Tensor:

@@ -22,8 +22,12 @@ _WHY_REJECTED = {
 class Health:
     """Watches the metrics. Says each thing once."""
 
-    def __init__(self, info_keys: Sequence[str], is_new: bool = True) -> None:
-        """Only a policy that `is_new` has to see an ending or a reward soon. A trained one may simply not fail."""
+    def __init__(self, info_keys: Sequence[str], is_new: bool = True, episode_updates: int = 0) -> None:
+        """Only a policy that `is_new` has to see an ending or a reward soon. A trained one may simply not fail.
+
+        With many envs, a long episode lasts `episode_updates`, and nothing is said of episodes or rewards before.
+        """
+        self._episode_updates = episode_updates
         self._is_new = is_new
         self._updates = self._rejected = 0
         self._unseen_keys = set(info_keys)
@@ -45,23 +49,27 @@ class Health:
         if self._rejected >= _PATIENCE or (is_last and 1 < self._rejected == self._updates):
             why = _WHY_REJECTED[metrics["update/outcome"]]
             found["rejected"] = f"The last {self._rejected} policy steps were all rejected: {why}."
-        if self._updates == _PATIENCE or (is_last and 1 < self._updates < _PATIENCE):
-            if self._is_new and not self._lengths:
+        if self._is_new and self._is_due(self._episode_updates, is_last):
+            if not self._lengths:
                 found["endless"] = (
                     f"No episode has ended in {self._updates} updates, so there is no return to show. "
                     "If the env has no time limit, set env.max_episode_steps."
                 )
             # A constant reward is still a signal where episodes differ in length, as in CartPole.
-            if self._is_new and len(self._rewards) == 1 and (len(self._lengths) < 2 or not self._rewards[0]):
+            if len(self._rewards) == 1 and (len(self._lengths) < 2 or not self._rewards[0]):
                 found["constant"] = (
                     f"The reward never varies: it was {self._rewards[0]:g} at every step of {self._updates} updates. "
                     "The policy has nothing to learn from until it comes upon another."
                 )
-            if self._unseen_keys:
-                found["info"] = f"The env has not reported these env.info_keys: {', '.join(sorted(self._unseen_keys))}."
+        if self._unseen_keys and self._is_due(0, is_last):
+            found["info"] = f"The env has not reported these env.info_keys: {', '.join(sorted(self._unseen_keys))}."
         new = [text for kind, text in found.items() if kind not in self._said]
         self._said.update(found)
         return new
+
+    def _is_due(self, earliest: int, is_last: bool) -> bool:
+        due = max(earliest, _PATIENCE)
+        return self._updates == due or (is_last and max(earliest, 2) <= self._updates < due)
 
     def _review_costs(self, metrics: Mapping[str, Any], is_last: bool) -> dict[str, str]:
         found = {}

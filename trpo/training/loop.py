@@ -13,6 +13,7 @@ from trpo.settings import names
 from trpo.settings.schema import Config
 from trpo.settings.seeding import Stream, isolated
 from trpo.training.health import Health
+from trpo.training.sizing import updates_in_a_long_episode
 from trpo.training.state import is_over
 from trpo.training.update import Learner, Metrics
 
@@ -110,7 +111,8 @@ class Stopwatch:
 
 def lead(learner: Learner, stopwatch: Stopwatch) -> Iterator[Update]:
     config, state = learner.config, learner.state
-    health = Health(config.env.info_keys, is_new=not state.steps and config.init_from is None)
+    is_new, waits = not state.steps and config.init_from is None, updates_in_a_long_episode(config, learner.all_envs)
+    health = Health(config.env.info_keys, is_new, waits)
     seconds, snapshot = stopwatch.read(), state.snapshot()
     while learner.team.broadcast(not is_over(snapshot, config)):
         steps_before, seconds_before = state.steps, seconds

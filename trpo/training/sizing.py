@@ -16,13 +16,17 @@ _STEPS_PER_ENV = 24
 _USUAL_BATCH = 2048
 _LARGEST_KL = 0.1
 _FEWEST_UPDATES = 100
+_LONG_EPISODE = 2000
+_WIDE_GROWTH = 3
+"""From a batch this many times the usual, and of as short stretches, the update is of another kind."""
+_CRITIC_STEPS, _CRITIC_RATE, _USUAL_WIDTH = 96, 6e-3, 64
 _CHEAP_IMAGE = 150_000
 """Multiplications for an observation, up to which a network gets the same effort as one without images."""
 _FEWEST_FISHER_ROWS, _FEWEST_EPOCHS = 200, 2
 
 
-def _for_many_envs(config: Config, envs: int) -> dict[str, Any]:
-    """A larger batch knows its gradient better, so it can take a longer step, and the critic fewer and larger ones."""
+def _for_many_envs(config: Config, envs: int, has_images: bool) -> dict[str, Any]:
+    """A larger batch knows its gradient better, so it can take a longer step."""
     if envs * _STEPS_PER_ENV <= _USUAL_BATCH:
         return {}
     batch = max(envs * _STEPS_PER_ENV, config.batch_steps) if "batch_steps" in config.unsaid else config.batch_steps
@@ -33,7 +37,27 @@ def _for_many_envs(config: Config, envs: int) -> dict[str, Any]:
         "total_steps": max(config.total_steps, updates * batch),
         "algo.max_kl": max(max_kl, round(min(max_kl * growth**0.5, _LARGEST_KL), 3)),
         "algo.minibatch": round(config.algo.minibatch * growth),
-        "critic.minibatch": round(config.critic.minibatch * growth),
+    } | (_for_a_wide_batch(config, batch, has_images) if growth >= _WIDE_GROWTH else {})
+
+
+def _for_a_wide_batch(config: Config, batch: int, has_images: bool) -> dict[str, Any]:
+    """Updates are few and their data is plenty, so the critic must keep up, and variance matters less than bias."""
+    policy, critic = config.policy, config.critic
+    minibatch = max(critic.minibatch, _FEWEST_EPOCHS * batch // _CRITIC_STEPS)
+    minibatch = minibatch if "critic.minibatch" in config.unsaid else critic.minibatch
+    std = max(policy.std, 1.0) if "policy.std" in config.unsaid else policy.std
+    rate = _CRITIC_RATE * (_USUAL_WIDTH / max([_USUAL_WIDTH, *critic.hidden])) ** 0.5
+    is_plain_mlp = critic.network is None and not policy.memory and not has_images
+    return {
+        "gae_lambda": max(config.gae_lambda, 0.95),
+        "past_batches": 0,
+        "algo.fisher_fraction": min(config.algo.fisher_fraction, max(round(_USUAL_BATCH / batch, 1), 0.1)),
+        "policy.std": std,
+        "policy.final_std": policy.final_std and max(policy.final_std, round(0.3 * std, 3)),
+        "critic.gae_lambda": 1.0,
+        "critic.lr": max(critic.lr, round(rate, 4)) if is_plain_mlp else critic.lr,
+        "critic.epochs": min(critic.epochs, max(round(_CRITIC_STEPS * minibatch / batch), _FEWEST_EPOCHS)),
+        "critic.minibatch": minibatch,
     }
 
 
@@ -56,17 +80,28 @@ def _for_costly_networks(config: Config, space: Space) -> dict[str, Any]:
 
 def chosen_settings(config: Config, envs: int, space: Space) -> dict[str, Any]:
     """Those that are to change for that many envs over all workers and their observations, by their dotted names."""
+    has_images = any(leaf.kind == "image" for leaf in Layout(space, "observation").leaves)
+    chosen = _changes(config, _for_many_envs(config, envs, has_images))
+    config = with_settings(config, chosen)
+    return chosen | _changes(config, _for_costly_networks(config, space))
+
+
+def _changes(config: Config, wanted: dict[str, Any]) -> dict[str, Any]:
     return {
         name: value
-        for name, value in (_for_many_envs(config, envs) | _for_costly_networks(config, space)).items()
+        for name, value in wanted.items()
         if name in config.unsaid and value != reduce(getattr, name.split("."), config)
     }
 
 
+def updates_in_a_long_episode(config: Config, envs: int) -> int:
+    """0 unless the envs are many."""
+    return -(-_LONG_EPISODE * envs // config.batch_steps) if envs * _STEPS_PER_ENV > _USUAL_BATCH else 0
+
+
 def as_the_env_would_have(config: Config, source: EnvSource, workers: int) -> Config:
     """Known before it is opened: a factory's own number of envs, and what a simulator's policy is meant to see."""
-    usual = source.usual_settings(workers)
-    return with_settings(config, {name: value for name, value in usual.items() if name in config.unsaid})
+    return with_settings(config, _changes(config, source.usual_settings(workers)))
 
 
 def with_settings(config: Config, chosen: dict[str, Any]) -> Config:

@@ -41,9 +41,9 @@ class Learner:
         """`chosen` are the settings in `config` that followed the envs."""
         self.config, self.state, self.envs, self.team, self.chosen = config, state, envs, team, chosen
         counts = team.gather(envs.count)
-        self._all_envs, envs.first_number = sum(counts), sum(counts[: team.rank])
-        if self._all_envs > config.batch_steps:
-            raise TrpoError(f"There are {self._all_envs} envs, which is more than batch_steps={config.batch_steps}.")
+        self.all_envs, envs.first_number = sum(counts), sum(counts[: team.rank])
+        if self.all_envs > config.batch_steps:
+            raise TrpoError(f"There are {self.all_envs} envs, which is more than batch_steps={config.batch_steps}.")
         self._scorekeeper, self._accountant = Scorekeeper(envs), Accountant(config, envs, team)
         self._crew = team if state.is_shared else ALONE
         """The ranks that work on one job together."""
@@ -54,7 +54,7 @@ class Learner:
 
     def _start_episodes(self) -> None:
         config, state, envs = self.config, self.state, self.envs
-        seeds = derive_seeds(self._all_envs, config.seed, Stream.ENVS, state.updates)
+        seeds = derive_seeds(self.all_envs, config.seed, Stream.ENVS, state.updates)
         with isolated(config.seed, Stream.ENVS, state.updates, self.team.rank):
             envs.reset(seeds[envs.first_number :][: envs.count])
         self._collector = Collector(state.policy, envs)
@@ -95,7 +95,7 @@ class Learner:
         config, state = self.config, self.state
         if (std := schedules.std(config, state.steps)) is not None:
             state.policy.set_std(std)
-        steps = -(-schedules.batch_steps(config, state.steps, self._all_envs) * self.envs.count // self._all_envs)
+        steps = -(-schedules.batch_steps(config, state.steps, self.all_envs) * self.envs.count // self.all_envs)
         if self.envs.is_disturbed:
             self._catch_up(steps, quiet)
         return self._collector.collect(steps, schedules.noise_hold(config, state.steps), quiet)
