@@ -21,12 +21,17 @@ PREVIOUS_ACTION = "previous action"
 _VECTOR = "vector"
 _PIXEL_CLIP = 100.0
 """Wider than for readings: the few lit cells of a sparse grid lie far from its mean, and are all that it says."""
-_MEASURED_PIXELS = 1 << 17
+_MEASURED_PIXELS, _MEASURED_ROWS = 1 << 17, 1 << 15
 
 
 def _side_by_side(tensors: Sequence[Tensor]) -> Tensor:
     rows = [tensor if tensor.dim() == 2 else tensor.reshape(tensor.shape[0], -1) for tensor in tensors]
     return rows[0] if len(rows) == 1 else torch.cat(rows, dim=1)
+
+
+def _thinned(rows: Tensor, enough: float) -> Tensor:
+    """By an odd stride, as an even one might keep to one env."""
+    return rows[:: int(len(rows) / enough) | 1]
 
 
 def _pixels(images: Tensor, leaf: Leaf) -> Tensor:
@@ -109,11 +114,12 @@ class Encoder(nn.Module):
     def measure(self, observations: Observations, team: Team) -> Iterator[tuple[Normaliser, Moments]]:
         """Each normaliser, with the moments of its part of the team's batch."""
         if self._readings:
-            yield self.normaliser, self.normaliser.measure(self._all_readings(observations)).over(team)
+            rows = len(observations[self._readings[0]])
+            some = self._all_readings({name: _thinned(observations[name], _MEASURED_ROWS) for name in self._readings})
+            yield self.normaliser, self.normaliser.measure(some)._replace(rows=rows).over(team)
         for leaf, normaliser in self._pictured:
             images = observations[leaf.name]
-            # An odd stride, as an even one might keep to one env.
-            some = _pixels(images[:: len(images) * leaf.size // _MEASURED_PIXELS | 1], leaf)
+            some = _pixels(_thinned(images, _MEASURED_PIXELS / leaf.size), leaf)
             yield normaliser, normaliser.measure(some.flatten(0, 2))._replace(rows=len(images)).over(team)
 
     def normalise_by(self, observations: Observations, min_std: float = 0.0, team: Team = ALONE) -> None:
