@@ -354,3 +354,26 @@ def test_an_object_that_is_no_vector_env_is_told_what_it_lacks():
 def test_each_worker_makes_its_share():
     update = last_update("tests.envs.test_tensors:Clocks", num_envs=8, workers=2, env={"kwargs": {"lengths": [4]}})
     assert (update.metrics["episode/count"], update.metrics["episode/return"]) == (32, 10)
+
+
+class Hiding(VectorEnv):
+    """As ManiSkill's: what it wraps is private, and it draws every env."""
+
+    def __init__(self, num_envs, render_mode=None):
+        self._env, self.num_envs, self.render_mode = EnvClocks(num_envs), num_envs, render_mode
+        self.single_observation_space, self.single_action_space = Box(0, np.inf, (1,)), Discrete(3)
+        self.metadata, self.reset, self.step = self._env.metadata, self._env.reset, self._env.step
+
+    @property
+    def unwrapped(self):
+        return self._env
+
+    def render(self):
+        return (40 * self._env.time).byte().reshape(-1, 1, 1, 1).expand(-1, 8, 8, 3)
+
+
+def test_a_simulator_that_hides_what_it_wraps_is_scored_and_filmed():
+    image = pytest.importorskip("PIL.Image")
+    assert trpo.evaluate(train(Hiding).policy, Hiding, 16, video="clip.gif").mean_length == 17 / 4
+    assert image.open("clip.gif").convert("L").getpixel((0, 0)) == 0
+    assert image.open("clip.gif").n_frames > 1

@@ -10,11 +10,13 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+import torch
 
 from trpo.deploy.playing import Agent, play, view_for
 from trpo.envs.contract import Envs
 from trpo.envs.lockstep import Lockstep
 from trpo.envs.source import EnvSource
+from trpo.envs.tensors import Tensors
 from trpo.errors import TrpoError, import_extra, missing_extra
 from trpo.settings.seeding import Stream, derive_seeds, isolated
 from trpo.storage.files import replacing
@@ -51,12 +53,15 @@ def _drawing(source: EnvSource) -> EnvSource:
     return source.for_scoring({"render_mode": "rgb_array"} if takes_mode else {})
 
 
-def _env_to_draw(envs: Envs, source: EnvSource) -> gymnasium.Env:
-    if not isinstance(envs, Lockstep) or envs.envs[0].render_mode != "rgb_array":
-        raise TrpoError(f'A video needs a single env that takes render_mode="rgb_array", which {source.name} is not.')
+def _env_to_draw(envs: Envs, source: EnvSource) -> Any:
+    env = envs.envs[0] if isinstance(envs, Lockstep) else envs.envs if isinstance(envs, Tensors) else None
+    if env is None or env.render_mode != "rgb_array":
+        raise TrpoError(
+            f'A video needs a single or tensor env that takes render_mode="rgb_array", which {source.name} is not.'
+        )
     if not source.is_ready_made:
-        _follow_the_body(envs.envs[0].unwrapped)
-    return envs.envs[0]
+        _follow_the_body(env.unwrapped)
+    return env
 
 
 def _follow_the_body(env: Any) -> None:
@@ -67,9 +72,9 @@ def _follow_the_body(env: Any) -> None:
             env.mujoco_renderer.camera_id = env.model.camera("track").id
 
 
-def _render(env: gymnasium.Env) -> np.ndarray:
+def _render(env: Any) -> np.ndarray:
     try:
-        frame = np.array(env.render())
+        drawn = env.render()
     except gymnasium.error.DependencyNotInstalled:
         raise missing_extra("Drawing this env", "video") from None
     except Exception as error:
@@ -79,6 +84,9 @@ def _render(env: gymnasium.Env) -> np.ndarray:
             f"MuJoCo could not draw ({type(error).__name__}: {error}). Without a display it needs EGL "
             "(Debian: apt install libegl1 libgl1-mesa-dri), or OSMesa and MUJOCO_GL=osmesa."
         ) from None
+    frame = np.array(drawn.numpy(force=True) if isinstance(drawn, torch.Tensor) else drawn)
+    if frame.ndim == 4:  # one for each env
+        frame = frame[0]
     if frame.ndim != 3:
         raise TrpoError("The env's render() must return an image of shape (height, width, 3).")
     if frame.dtype != np.uint8:  # MinAtar's runs from 0 to 1

@@ -1,6 +1,7 @@
 """Watching a vector env reset its envs, which the trainer cannot do for it."""
 
 from collections import Counter
+from typing import Any
 
 import numpy as np
 import torch
@@ -87,7 +88,7 @@ class SameStepWatch:
         self._first_step: tuple[bool, bool] | None = None
         """Whether it paid in every env, and whether it ended in any."""
         self._has_ended, self._steps, self._first_lengths = np.zeros(count, bool), *np.zeros((2, count), int)
-        self._seen: Counter[str] = Counter()
+        self._seen: Any = Counter()
 
     def note(self, rewards: Tensor, ended: Tensor) -> None:
         self._noted.append((rewards, ended))

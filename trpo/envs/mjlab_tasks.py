@@ -76,8 +76,10 @@ class Task:
 
     def usual_settings(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The policy is kept from what only the simulator knows, as in mjlab's own training."""
+        device = _device(kwargs)
         return {
-            "num_envs": _USUAL_COUNTS[_device(kwargs).type],
+            "device": str(device),
+            "num_envs": _USUAL_COUNTS[device.type],
             "policy.observations": tuple(self._groups["actor"]),
             "critic.observations": tuple(self._groups["critic"]),
         }

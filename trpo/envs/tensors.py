@@ -97,8 +97,8 @@ class Tensors(Vector):
             self._mode_watch = None
 
     def to_score(self, episodes: int) -> Tensor:
-        """At random, as a simulator hands out terrains and goals by the env's number."""
-        return torch.randperm(self.count)[:episodes].sort().values.to(self.device)
+        """At random, as a simulator hands out terrains and goals by the env's number. A video shows env 0."""
+        return torch.randperm(self.count if episodes > 1 else 1)[:episodes].sort().values.to(self.device)
 
     def of_truncated(self, last: Sequence[Sequence[Any]], truncated: Tensor) -> list[Tensor]:
         by_step = truncated.nonzero()[:, 1].split(truncated.sum(1).tolist())

@@ -114,7 +114,7 @@ def in_own_units(env: Any) -> Iterator[Any]:
                 continue
             elif vars(layer).get("terminal_on_life_loss"):
                 stack.enter_context(replaced(layer, "terminal_on_life_loss", False))
-            if layer.env is not inner:
+            if getattr(layer, "env", inner) is not inner:
                 stack.enter_context(replaced(layer, "env", inner))
             inner = layer
         yield inner if lives is None else _AllLives(inner, lives)

@@ -57,7 +57,9 @@ def _empty_records(envs: Envs, rows: int) -> _Records:
         [shown.new_empty(rows + 1, *shown.shape) for shown in envs.shown.values()],
         empty(envs.action_layout.mask_width, dtype=torch.bool).fill_(True),
         empty(dtype=torch.float64),
-        *(empty(dtype=torch.bool) for _ in range(3)),
+        empty(dtype=torch.bool),
+        empty(dtype=torch.bool),
+        empty(dtype=torch.bool),
         empty(len(envs.info_keys) + 1, dtype=torch.float64),
     )
 
