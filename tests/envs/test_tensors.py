@@ -340,6 +340,19 @@ def test_a_factory_gets_num_envs_or_keeps_its_own(settings, count):
     assert len(observations) == count
 
 
+def test_a_factory_keeps_its_own_number_of_envs_for_a_score():
+    assert (
+        trpo.evaluate(lambda observation: 0, partial(Clocks, num_envs=32, lengths=range(1, 33)), 32).mean_length == 16.5
+    )
+
+
+def test_returns_and_costs_are_right_though_evaluations_come_between_the_batches_of_an_episode():
+    settings = {"total_steps": 160, "batch_steps": 8, "limits": {"cost": 1e3}, "eval": {"episodes": 1, "every": 8}}
+    logged = [each for each in metrics(train(Clocks(lengths=[7]), **settings).dir) if each.get("episode/count")]
+    assert {(each["episode/return"], each["cost/cost"]) for each in logged} == {(28, 56)}
+    assert logged[-1]["cost_estimate/cost"] == pytest.approx(56, rel=0.03)
+
+
 def test_an_id_may_have_only_a_vector_env(monkeypatch):
     spec = gym.envs.registration.EnvSpec("Clocks-v0", vector_entry_point=VectorClocks)
     monkeypatch.setitem(gym.registry, spec.id, spec)

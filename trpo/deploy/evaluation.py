@@ -205,7 +205,7 @@ def evaluate(
         record(agent, source, [Path(video)], seed, max_steps, deterministic)
     with (
         isolated(seed),
-        source.keeper.keeping(most_envs),
+        source.keeper.keeping(most_envs if env is None else source.usual_settings(1).get("num_envs", most_envs)),
         open_for_scoring(source, view_for(agent), episodes, most_envs, seed) as envs,
     ):
         result = score(agent, envs, episodes, seed, Stream.EVALUATION, max_steps, deterministic, judged)

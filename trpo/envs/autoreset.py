@@ -109,8 +109,8 @@ class SameStepWatch:
         if self._first_step is None or not seen["begun"]:
             return False
         pays_at_once, ends_at_once = self._first_step
-        is_longer = seen["longer"] == seen["later"] >= min(_TELLING, len(self._steps))
-        idles = not seen["paid"] and (pays_at_once or is_longer)
+        is_longer = seen["longer"] == seen["later"] >= _TELLING
+        idles = not seen["paid"] and (is_longer or (pays_at_once and seen["begun"] + len(self._steps) >= _TELLING))
         if idles or (not ends_at_once and seen["ended_again"] == seen["begun"] >= _TELLING):
             raise _undeclared("was not seen to do it in the step that ends an episode")
         return bool(seen["paid"] and seen["ended_again"] < seen["begun"]) or seen["later"] - seen["longer"] > _REPLAYS

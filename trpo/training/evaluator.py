@@ -19,6 +19,7 @@ from trpo.settings.schema import Config
 from trpo.settings.seeding import Stream
 from trpo.storage.files import load_contents
 from trpo.storage.layout import BEST
+from trpo.training.devices import own_device
 
 _WORTH_A_LOOK = 0.1
 """By this share of their size, training's returns must pass the score before sampled actions are scored too."""
@@ -65,6 +66,7 @@ class Evaluator:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
+            stack.enter_context(own_device(self._config.device, 0))  # it may be first and last to use a simulator
             stack.enter_context(self._source.keeper.keeping(self._most_envs))
             if self.is_periodic:
                 self._open_beside_training(stack)
