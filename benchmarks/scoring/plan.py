@@ -74,6 +74,7 @@ SPEED_LIMITS = {"HalfCheetah-v4": 3.2096, "Hopper-v4": 0.7402, "Walker2d-v4": 2.
 COST_LIMIT = 25
 PUBLISHED_CPO = {"HalfCheetah-v4": (2786, 5), "Hopper-v4": (1714, 13), "Walker2d-v4": (2075, 22), "Ant-v4": (3099, 14)}
 MINATAR = ["MinAtar/Breakout-v1", "MinAtar/Asterix-v1"]
+MINATAR_SEEDS = range(2)
 MINATAR_STEPS, MINATAR_EVERY, MINATAR_EPISODES = 1_000_000, 100_000, 100
 _EPISODES = {"Taxi-v4": 200, "FrozenLake-v1": 200}
 """Where luck decides most of an episode's return."""
@@ -117,7 +118,7 @@ def limited_runs(env: str) -> list[Run]:
 
 def minatar_runs(env: str, side: str) -> list[Run]:
     every = MINATAR_EVERY if side == OURS else None
-    return [Run(side, env, MINATAR_STEPS, True, seed, every) for seed in COMPARED_SEEDS]
+    return [Run(side, env, MINATAR_STEPS, True, seed, every) for seed in MINATAR_SEEDS]
 
 
 SECTIONS = {
