@@ -10,6 +10,8 @@ from scoring.plan import COST_LIMIT, SPEED_LIMITS, Run
 from trpo.settings.request import load_config
 from trpo.settings.schema import to_plain
 
+_CHANGED = {"Hopper-v4": {"gamma": 0.99}, "Walker2d-v4": {"policy": {"final_std": 0.1}}}
+
 
 class SpeedLimit(gym.Wrapper):
     def __init__(self, env: gym.Env, speed: float, planar: bool = False) -> None:
@@ -24,7 +26,8 @@ class SpeedLimit(gym.Wrapper):
 
 def _given(run: Run) -> dict:
     wrapper = {"name": "scoring.velocity:SpeedLimit", "speed": SPEED_LIMITS[run.env], "planar": "Ant" in run.env}
-    return {"env": {"wrappers": [wrapper]}, "limits": {"cost": COST_LIMIT}, "total_steps": run.steps, "seed": run.seed}
+    task = {"env": {"wrappers": [wrapper]}, "limits": {"cost": COST_LIMIT}, "total_steps": run.steps, "seed": run.seed}
+    return task | _CHANGED.get(run.env, {})
 
 
 def settings(run: Run) -> dict:
