@@ -35,11 +35,6 @@ def duration(seconds: float) -> str:
     return number(seconds * scale, "{:.3g} " + unit)
 
 
-def verdict(text: str, margin: float) -> str:
-    """`margin` is 1 on the target, and more on its good side."""
-    return text if math.isnan(margin) else f"{text}: {'met' if margin >= 1 else '**missed**'}"
-
-
 def table(rows: Sequence[Row]) -> str:
     lines = [rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

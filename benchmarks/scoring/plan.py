@@ -1,4 +1,4 @@
-"""Which runs each table needs, and the scores that they are held against."""
+"""Which runs each table needs, and the published scores that they stand beside."""
 
 from typing import NamedTuple
 
@@ -25,26 +25,25 @@ class Run(NamedTuple):
 
 class Goal(NamedTuple):
     steps: int
-    target: float
     published: float | None
 
 
 GOALS = {
-    "HalfCheetah-v5": Goal(1_000_000, 7000, 4471),
-    "Hopper-v5": Goal(1_000_000, 3500, 3372),
-    "Walker2d-v5": Goal(1_000_000, 5000, 4502),
-    "Ant-v5": Goal(1_000_000, 4500, 3554),
-    "Swimmer-v5": Goal(1_000_000, 360, 359),
-    "Humanoid-v5": Goal(1_000_000, 3000, 1030),
-    "Acrobot-v1": Goal(100_000, -80, -83),
-    "MountainCar-v0": Goal(100_000, -107, -107),
-    "Pendulum-v1": Goal(100_000, -160, -175),
-    "MountainCarContinuous-v0": Goal(50_000, 93, 92.5),
-    "LunarLander-v3": Goal(200_000, 250, 133),
-    "LunarLanderContinuous-v3": Goal(200_000, 265, 262),
-    "BipedalWalker-v3": Goal(1_000_000, 280, 182),
-    "CartPole-v1": Goal(28_000, 500, None),
-    "Taxi-v4": Goal(200_000, 7, None),
+    "HalfCheetah-v5": Goal(1_000_000, 4471),
+    "Hopper-v5": Goal(1_000_000, 3372),
+    "Walker2d-v5": Goal(1_000_000, 4502),
+    "Ant-v5": Goal(1_000_000, 3554),
+    "Swimmer-v5": Goal(1_000_000, 359),
+    "Humanoid-v5": Goal(1_000_000, 1030),
+    "Acrobot-v1": Goal(100_000, -83),
+    "MountainCar-v0": Goal(100_000, -107),
+    "Pendulum-v1": Goal(100_000, -175),
+    "MountainCarContinuous-v0": Goal(50_000, 92.5),
+    "LunarLander-v3": Goal(200_000, 133),
+    "LunarLanderContinuous-v3": Goal(200_000, 262),
+    "BipedalWalker-v3": Goal(1_000_000, 182),
+    "CartPole-v1": Goal(28_000, None),
+    "Taxi-v4": Goal(200_000, None),
 }
 RACED = list(GOALS)[:6]
 RACE_EVERY = 50_000

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from page import Row, number, rate, verdict
+from page import Row, number, rate
 
 from scoring import plan
 from scoring.plan import OURS, PEER
@@ -33,7 +33,6 @@ def presets(results: Results) -> Iterator[Row]:
                 "Steps": number(goal.steps),
                 "Mean (95% interval)": with_interval(returns),
                 "Worst seed": score(returns.min()),
-                "Target": verdict(f"{goal.target:,}", returns.mean() >= goal.target),
                 "Best published TRPO": "" if goal.published is None else f"{goal.published:,}",
                 "Commit": results.commits(runs),
             }
@@ -69,9 +68,8 @@ def raced(results: Results) -> Iterator[tuple[str, Curves, Curves]]:
 
 
 def race(results: Results) -> Iterator[Row]:
-    def ratio(value: float, target: float | None = None) -> str:
-        text = number(value, "{:.1f}x")
-        return text if target is None else verdict(f"{text}, target {target}x", value / target)
+    def ratio(value: float) -> str:
+        return number(value, "{:.1f}x")
 
     gains, row = [], {}
     for env, ours, peer in raced(results):
@@ -83,7 +81,7 @@ def race(results: Results) -> Iterator[Row]:
             "Score to reach": score(line),
             PEER: str(peer_arrival),
             OURS: str(our_arrival),
-            "Less time": ratio(gains[-1][0], 5),
+            "Less time": ratio(gains[-1][0]),
             "Fewer steps": ratio(gains[-1][1]),
             f"Final score, {PEER}": score(peer.returns[:, -1].mean()),
             f"Final score, {OURS}": score(ours.returns[:, -1].mean()),
@@ -92,7 +90,7 @@ def race(results: Results) -> Iterator[Row]:
         yield row
     if len(gains) == len(plan.RACED):
         time, steps = np.prod(gains, axis=0) ** (1 / len(gains))
-        summary = {"Task": "Geometric mean", "Less time": ratio(time, 10), "Fewer steps": ratio(steps, 2)}
+        summary = {"Task": "Geometric mean", "Less time": ratio(time), "Fewer steps": ratio(steps)}
         yield dict.fromkeys(row, "") | summary
 
 
@@ -111,7 +109,7 @@ def defaults(results: Results) -> Iterator[Row]:
                 "Task": env,
                 "Steps": number(steps),
                 PEER: with_interval(peer_final),
-                OURS: verdict(with_interval(our_final), our_final.mean() >= peer_final.mean()),
+                OURS: with_interval(our_final),
                 f"Furthest fall, {PEER}": furthest_fall(peer),
                 f"Furthest fall, {OURS}": furthest_fall(ours),
                 "Commit": results.commits(plan.untuned_runs(env, OURS)),

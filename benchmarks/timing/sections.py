@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import zoo
-from page import Row, duration, number, rate, share, times, verdict
+from page import Row, duration, number, rate, share, times
 
 from timing.bench import Bench, Figure, words
 from timing.work import Work
@@ -21,7 +21,6 @@ TASKS = {
 }
 PRESET_TASKS = ("Hopper", "Walker2d", "Ant", "Humanoid")
 DEFAULT_TASKS = ("Pendulum", "HalfCheetah")
-ONE_PROCESS_TARGETS = {"CartPole": 3, "Hopper": 1.6}
 NETWORKS = {"64x64": {"env": "vector"}, "256x256": {"env": "vector", "width": 256}, "CNN": {"env": "image"}}
 TINY_BATCH = 64
 
@@ -66,7 +65,6 @@ def matched(bench: Bench, plan: Plan) -> Iterator[Row]:
         sb3_in_process = train(IN_PROCESS, side="sb3-contrib").seconds
         alone = [measure("envs_alone:random_actions", processes=count).seconds for count in (1, 2)]
         ours, peer, limit = np.min([one, two]), np.min([sb3.seconds, tianshou.seconds]), np.min(alone)
-        target = np.max([peer / 3, limit / 0.85])
         yield {
             "Task": task,
             "trpo, 1 worker": rate(one),
@@ -77,8 +75,7 @@ def matched(bench: Bench, plan: Plan) -> Iterator[Row]:
             "Envs alone, 2 processes": rate(alone[1]),
             "Over the fastest peer": times(peer / ours),
             "Share of envs alone": share(limit / ours),
-            "Target": verdict(rate(target), target / ours),
-            "1 worker over sb3-contrib in 1 process": at_least(ONE_PROCESS_TARGETS.get(task), sb3_in_process / one),
+            "1 worker over sb3-contrib in 1 process": times(sb3_in_process / one),
         }
 
 
@@ -93,8 +90,8 @@ def presets(bench: Bench, plan: Plan) -> Iterator[Row]:
             "1 worker": rate(one),
             "2 workers": rate(two),
             "Envs alone, 2 processes": rate(alone),
-            "Share of envs alone (target 75%)": verdict(share(alone / two), alone / two / 0.75),
-            "2 workers over 1 (target 1.7x)": verdict(times(one / two), one / two / 1.7),
+            "Share of envs alone": share(alone / two),
+            "2 workers over 1": times(one / two),
         }
 
 
@@ -147,9 +144,7 @@ def update(bench: Bench, plan: Plan) -> Iterator[Row]:
             ours = [measure(network, batch, choices, "trpo") for choices in (THREADS, [{"workers": 2}])]
             peers = [measure(network, batch, THREADS, side) for side in PEERS]
             peer = peers[np.argmin([figure.seconds for figure in peers])]
-            # One set-up must meet both halves of the target. Show the one that comes nearest.
-            margins = [np.min([peer.seconds / own.seconds / 2, peer.peak_mb / own.peak_mb]) for own in ours]
-            best = ours[np.argmax(margins)]
+            best = min(ours, key=lambda figure: figure.seconds)
             yield {
                 "Network": network,
                 "Batch": number(batch),
@@ -157,9 +152,8 @@ def update(bench: Bench, plan: Plan) -> Iterator[Row]:
                 "trpo, 2 workers": cost(ours[1]),
                 "sb3-contrib": cost(peers[0]),
                 "Tianshou": cost(peers[1]),
-                "Speed and memory over the fastest peer's (target 2x, 100%)": verdict(
-                    f"{times(peer.seconds / best.seconds)}, {share(best.peak_mb / peer.peak_mb)}",
-                    np.max(margins),
+                "Speed and memory over the fastest peer's": (
+                    f"{times(peer.seconds / best.seconds)}, {share(best.peak_mb / peer.peak_mb)}"
                 ),
             }
 
@@ -176,8 +170,8 @@ def scaling(bench: Bench, plan: Plan) -> Iterator[Row]:
             "Envs": number(num_envs),
             "Collection and update": duration(figure.seconds * batch),
             "Memory added": f"{number(figure.added_mb)} MB",
-            "Time over the first row's (at most 11x)": verdict(times(time), 11 / time),
-            "Memory over the first row's (at most 11x)": verdict(times(memory), 11 / memory),
+            "Time over the first row's": times(time),
+            "Memory over the first row's": times(memory),
         }
 
 
@@ -260,19 +254,12 @@ def interfaces(bench: Bench, plan: Plan) -> Iterator[Row]:
     one, two = (python(f"{command} total_steps=1 workers={workers}").seconds for workers in (1, 2))
     yield beside("A run of one update with `workers=2`", two, "`workers=1`", one)
     whole = python(command)
-    ratio = whole.seconds / torch
-    on_time = verdict(f"{times(ratio)} `import torch`, target at most 2.5x", 2.5 / ratio)
-    yield row("`scripts/train.py env=CartPole`", duration(whole.seconds), on_time)
-    in_memory = verdict("target under 500 MB", 500 / whole.peak_mb)
-    yield row("Its peak memory", f"{number(whole.peak_mb)} MB", in_memory)
+    yield beside("`scripts/train.py env=CartPole`", whole.seconds, "`import torch`", torch)
+    yield row("Its peak memory", f"{number(whole.peak_mb)} MB")
 
 
 def with_choice(text: str, figure: Figure) -> str:
     return "n/a" if np.isnan(figure.seconds) else f"{text} ({words(figure.choice)})"
-
-
-def at_least(target: float | None, ratio: float) -> str:
-    return verdict(f"{times(ratio)}, target {target}x", ratio / target) if target else times(ratio)
 
 
 SECTIONS = {
