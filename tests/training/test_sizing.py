@@ -50,7 +50,7 @@ def test_a_wide_batch_keeps_the_noise_in_order_and_a_wide_critic_slow():
 
     assert "policy.std" not in chosen(255)
     assert [chosen(1024)[name] for name in ("policy.std", "policy.final_std", "critic.lr")] == [1, 0.3, 0.006]
-    assert not {"policy.std", "policy.final_std"} & set(chosen(1024, policy={"std": 0.2}))
+    assert not {"policy.std", "policy.final_std"} & {*chosen(1024, policy={"std": 0.2}), *chosen(1024, limits={"a": 1})}
     assert chosen(1024, critic={"hidden": [512, 256]})["critic.lr"] == 0.0021
     assert [chosen(envs)["critic.epochs"] for envs in (256, 4096)] == [4, 2]
 

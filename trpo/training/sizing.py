@@ -45,7 +45,8 @@ def _for_a_wide_batch(config: Config, batch: int, has_images: bool) -> dict[str,
     policy, critic = config.policy, config.critic
     minibatch = max(critic.minibatch, _FEWEST_EPOCHS * batch // _CRITIC_STEPS)
     minibatch = minibatch if "critic.minibatch" in config.unsaid else critic.minibatch
-    std = max(policy.std, 1.0) if "policy.std" in config.unsaid else policy.std
+    # Noise costs too, so under limits more of it would use up the budget.
+    std = max(policy.std, 1.0) if "policy.std" in config.unsaid and not config.limits else policy.std
     rate = _CRITIC_RATE * (_USUAL_WIDTH / max([_USUAL_WIDTH, *critic.hidden])) ** 0.5
     is_plain_mlp = critic.network is None and not policy.memory and not has_images
     return {
@@ -53,7 +54,7 @@ def _for_a_wide_batch(config: Config, batch: int, has_images: bool) -> dict[str,
         "past_batches": 0,
         "algo.fisher_fraction": min(config.algo.fisher_fraction, max(round(_USUAL_BATCH / batch, 1), 0.1)),
         "policy.std": std,
-        "policy.final_std": policy.final_std and max(policy.final_std, round(0.3 * std, 3)),
+        "policy.final_std": policy.final_std and max(policy.final_std, 0.3 * (std > policy.std)),
         "critic.gae_lambda": 1.0,
         "critic.lr": max(critic.lr, round(rate, 4)) if is_plain_mlp else critic.lr,
         "critic.epochs": min(critic.epochs, max(round(_CRITIC_STEPS * minibatch / batch), _FEWEST_EPOCHS)),
