@@ -7,6 +7,7 @@ from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import torch
+from gymnasium.spaces import Box, Dict
 from gymnasium.vector import AutoresetMode
 
 from trpo.envs.simulators import Simulator
@@ -48,6 +49,15 @@ def _device(kwargs: Mapping[str, Any]) -> torch.device:
 
 
 class _Running(Simulator):
+    single_observation_space: Dict
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self.metadata = self.metadata | {"autoreset_mode": AutoresetMode.SAME_STEP}
+        for group, space in self.single_observation_space.items():
+            if len(space.shape or ()) == 3:  # a camera's, which would not be taken for an image without bounds
+                self.single_observation_space[group] = Box(0, 255, space.shape)
+
     def reset(self, **arguments: Any) -> Any:
         with _quietly():
             return super().reset(**arguments)
@@ -92,6 +102,4 @@ class Task:
         config.scene.num_envs, config.seed = num_envs, int(torch.randint(2**31, ()))  # of the terrain, for one
         _override(config, {name: value for name, value in kwargs.items() if name != "device"}, "env.kwargs")
         with _quietly():
-            envs = _Running(ManagerBasedRlEnv(config, str(device), render_mode))
-        envs.metadata = envs.metadata | {"autoreset_mode": AutoresetMode.SAME_STEP}
-        return envs
+            return _Running(ManagerBasedRlEnv(config, str(device), render_mode))
