@@ -56,7 +56,8 @@ def test_a_limit_that_never_binds_costs_no_return():
 
 
 def test_a_limit_out_of_reach_is_approached():
-    last = last_update(Burner, limits={"wear": -11}, **SETTINGS)
+    with pytest.warns(UserWarning, match="cannot be met"):
+        last = last_update(Burner, limits={"wear": -11}, **SETTINGS)
     assert last.metrics["update/recovering"]
     assert delivered(last.policy, Burner, "wear")[1] < -9.9
 
@@ -123,3 +124,16 @@ def test_a_resumed_run_remembers_its_costs():
 def test_a_rule_that_cannot_keep_limits_is_refused(algo):
     with pytest.raises(trpo.TrpoError, match=f"algo={algo} cannot keep limits"):
         last_update(Burner, algo=algo, limits={"fuel": 1})
+
+
+def test_a_limit_of_zero_is_met_and_then_leaves_room_for_return():
+    class Fuse(Burner):
+        def step(self, valves):
+            *result, _ = super().step(valves)
+            return *result, {"blown": float(valves[0] > 0.5)}
+
+    updates = list(trpo.iterate(Fuse, limits={"blown": 0}, **SETTINGS | {"total_steps": 24_000}))
+    assert min(update.metrics["cost_estimate/blown"] for update in updates) == 0
+    score, blown = delivered(updates[-1].policy, Fuse, "blown")
+    assert blown == 0
+    assert score > -20  # with both valves shut it is -80

@@ -48,7 +48,10 @@ def including(table: Tensor, fresh: Tensor) -> Tensor:
     table = table * _KEPT * (table[:, :1] > _FORGOTTEN)
     if (both := (table[:, 0] > 0) & (fresh[:, 0] > 0)).any():
         expected = fresh[both, :1] * table[both, 2:] / table[both, :1]
-        table[:, 2:] += _CARRIED_OVER * table[:, :1] * (fresh[both, 2:] - expected).sum(0) / fresh[both, 0].sum()
+        change = (fresh[both, 2:] - expected).sum(0) / fresh[both, 0].sum()
+        # A cost that is never negative must not seem to be, or steps would aim where they cannot go.
+        floor = torch.where((torch.cat([table, fresh])[:, 2:] < 0).any(0), -torch.inf, 0)
+        table[:, 2:] = (table[:, 2:] + _CARRIED_OVER * table[:, :1] * change).maximum(floor)
     return table + fresh
 
 

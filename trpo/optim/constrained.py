@@ -50,8 +50,8 @@ def constrained_step(
     over = torch.as_tensor(excess, dtype=torch.float64).numpy(force=True)
     if over.ndim != 1 or cost_gradients.shape != (len(over), len(gradient)):
         raise ValueError(f"cost_gradients must be [costs, parameters] and excess [costs], got {cost_gradients.shape}")
-    if not np.isfinite(over).all():
-        raise ValueError(f"excess must be finite, got {over}")
+    if not (over < np.inf).all():
+        raise ValueError(f"excess must be finite, or minus infinity for no limit, got {over}")
     free = natural_step(gradient, fisher, max_kl=max_kl, cg_iters=cg_iters, damping=damping)
     if not max_kl or (over + (cost_gradients @ free.change).numpy(force=True) <= 0).all():
         return ConstrainedStep(*free)

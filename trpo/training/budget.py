@@ -16,11 +16,14 @@ _NEWEST = 0.1
 """The weight of the latest update in a running mean."""
 _WIDEST_MARGIN = 0.8
 """Of the way from a limit to the lowest cost seen. A step towards an aim that no policy meets follows only noise."""
+_FADED = 0.01
+"""Of its usual rise. A cost that no longer arises fades from the tables, but only this lets it meet a limit of 0."""
 _MOST_PUSH = 10
-"""In margins."""
+"""In margins, or in distances from the lowest cost seen."""
 _GAP_OPENS, _GAP_CLOSES = 0.3, 0.05
 """Without noise a cost may jump, as a whole episode crosses a threshold at once. That is quickly believed."""
-_QUIET_FROM = 0.6
+_LATE = 0.6
+"""Past this share of a run, all care is for the policy that will be delivered."""
 _ENVS_FOR_A_QUIET_ONE = 8
 
 
@@ -55,10 +58,10 @@ class Accountant:
     def quiet_envs(self, steps: int) -> int:
         """Late in a run the first few envs act as the delivered policy will, since that may cost more."""
         config = self._config
-        is_due = config.limits and config.eval.deterministic and steps >= _QUIET_FROM * config.total_steps
+        is_due = config.limits and config.eval.deterministic and self._is_late(steps)
         return (self._envs.count + _ENVS_FOR_A_QUIET_ONE // 2) // _ENVS_FOR_A_QUIET_ONE if is_due else 0
 
-    def review(self, budget: Budget, rollout: Rollout, noisy: Tensor) -> tuple[Budget, list[float]]:
+    def review(self, budget: Budget, rollout: Rollout, noisy: Tensor, steps: int) -> tuple[Budget, list[float]]:
         """Also returns each cost's excess over its aim, for a step. `noisy` marks the steps that explored."""
         if not self._config.limits:
             return budget, []
@@ -70,13 +73,21 @@ class Accountant:
             change = costs.episode_totals(tables[1], self._envs.time_limit)[1] - estimate - gap
             gap = gap + torch.where(change > 0, _GAP_OPENS * change, _GAP_CLOSES * change)
         estimate = estimate + gap.clamp(min=0)
+        estimate *= estimate.abs() > _FADED * budget.unrest.sqrt()
 
         unrest = budget.unrest.lerp((estimate - budget.estimate).clamp(min=0).square(), _NEWEST)
         spread, lowest = _DEVIATIONS * unrest.sqrt(), budget.lowest.minimum(estimate)
         aim = self._limits - spread.minimum(_WIDEST_MARGIN * (self._limits - lowest).clamp(min=0))
         # A steady excess, as on the way back from a bad start, must not pile up a push that then overshoots.
-        push = (budget.push + _NEWEST * (estimate - aim).minimum(spread)).clamp(min=0).minimum(_MOST_PUSH * spread)
-        return Budget(*tables, gap, estimate, lowest, unrest, aim, push), ((estimate - aim + push) / length).tolist()
+        push = (budget.push + _NEWEST * (estimate - aim).minimum(spread)).clamp(min=0)
+        push = push.minimum(_MOST_PUSH * spread.minimum(estimate - lowest))
+        excess = (estimate - aim + push) / length
+        if not self._is_late(steps):  # the gradient of a cost that does not arise is only the critic's error
+            excess[(estimate == 0) & (aim >= 0)] = -torch.inf
+        return Budget(*tables, gap, estimate, lowest, unrest, aim, push), excess.tolist()
+
+    def _is_late(self, steps: int) -> bool:
+        return steps >= _LATE * self._config.total_steps
 
     def skip(self, rollout: Rollout) -> None:
         """Steps that nothing is learned from still age the episodes."""

@@ -80,7 +80,7 @@ class Learner:
             collected = time.perf_counter()
             tallies, rollout = team.gather(self._scorekeeper.tally(rollout)), to_device(rollout, state.device)
             explored = rollout.valid & (torch.arange(self.envs.count, device=state.device) >= quiet)
-            state.budget, excess = self._accountant.review(state.budget, rollout, explored)
+            state.budget, excess = self._accountant.review(state.budget, rollout, explored, state.steps)
             self._set_blank_normalisers(rollout)
             share, self._critic_memory = make_batch(
                 rollout._replace(valid=explored), state.critic, self._critic_memory, config, state.critic_chunking.rows
