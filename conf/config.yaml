@@ -12,7 +12,7 @@ defaults:
 seed: 0                  # decides the weights, the exploration noise and every env's seed
 total_steps: 1e6         # env steps to train for; a run takes less than one batch more
 batch_steps: 2048        # env steps per update, over all envs and workers
-num_envs: 8              # envs stepped side by side, over all workers; past 85, sizes that you do not set follow it
+num_envs: 8              # envs stepped side by side, over all workers; past 85, other defaults follow it
 gamma: 0.99              # discount
 gae_lambda: 0.9          # of the policy's advantages: 0 trusts the critic, 1 trusts the rewards
 limits: {}               # limits.cost=25 keeps the mean episode total of info["cost"] at or under 25

@@ -58,7 +58,8 @@ class Link:
         self._group = connected.result()
 
     def connect_gpus(self) -> None:
-        self._gpu_group = dist.ProcessGroupNCCL(dist.PrefixStore("gpus", self._store), self.rank, self.size)
+        store, options = dist.PrefixStore("gpus", self._store), dist.ProcessGroupNCCL.Options()
+        self._gpu_group = dist.ProcessGroupNCCL(store, self.rank, self.size, options)
 
     @property
     def has_gpus(self) -> bool:

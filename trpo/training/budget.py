@@ -66,11 +66,11 @@ class Accountant:
         if not self._config.limits:
             return budget, []
         by_rank = self._team.gather(self._ages.tables(rollout, [noisy, rollout.valid & ~noisy]))
-        tables = list(map(costs.including, budget[:2], map(costs.summed, zip(*by_rank, strict=True))))
-        length, estimate = costs.episode_totals(tables[0], self._envs.time_limit)
+        noisy_table, quiet_table = map(costs.including, budget[:2], map(costs.summed, zip(*by_rank, strict=True)))
+        length, estimate = costs.episode_totals(noisy_table, self._envs.time_limit)
         gap = budget.gap
-        if tables[1].any():
-            change = costs.episode_totals(tables[1], self._envs.time_limit)[1] - estimate - gap
+        if quiet_table.any():
+            change = costs.episode_totals(quiet_table, self._envs.time_limit)[1] - estimate - gap
             gap = gap + torch.where(change > 0, _GAP_OPENS * change, _GAP_CLOSES * change)
         estimate = estimate + gap.clamp(min=0)
         estimate *= estimate.abs() > _FADED * budget.unrest.sqrt()
@@ -84,7 +84,7 @@ class Accountant:
         excess = (estimate - aim + push) / length
         if not self._is_late(steps):  # the gradient of a cost that does not arise is only the critic's error
             excess[(estimate == 0) & (aim >= 0)] = -torch.inf
-        return Budget(*tables, gap, estimate, lowest, unrest, aim, push), excess.tolist()
+        return Budget(noisy_table, quiet_table, gap, estimate, lowest, unrest, aim, push), excess.tolist()
 
     def _is_late(self, steps: int) -> bool:
         return steps >= _LATE * self._config.total_steps
