@@ -4,6 +4,7 @@ import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -133,3 +134,22 @@ def test_a_wait_ends_with_the_cause_although_no_socket_closes(ending, expected, 
         assert on_every_rank(2, program, lambda: deaths and deaths[0]) == ["ended", None]
     finally:
         signal.signal(signal.SIGINT, handler)
+
+
+@pytest.mark.parametrize(("gpus", "by_nccl"), [([0, 1], True), ([0, 0], False), ([0, None], False)])
+def test_sums_go_by_nccl_only_if_each_rank_has_a_gpu_of_its_own(monkeypatch, gpus, by_nccl):
+    class StandIn:
+        Options = tuple
+
+        def __init__(self, store, rank, size, options):
+            self.allreduce, self.shutdown = dist.ProcessGroupGloo(store, rank, size).allreduce, tuple
+
+    monkeypatch.setattr(dist, "ProcessGroupNCCL", StandIn, raising=False)
+    monkeypatch.setattr(dist, "is_nccl_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: SimpleNamespace(uuid=device.index))
+
+    def program(team):
+        team.use_gpus(torch.device("cpu") if gpus[team.rank] is None else torch.device("cuda", gpus[team.rank]))
+        return team._link.has_gpus and team._link.sum_on_gpus(torch.tensor([1.0 + team.rank])).item() == 3
+
+    assert on_every_rank(2, program) == [by_nccl] * 2

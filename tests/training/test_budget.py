@@ -137,3 +137,16 @@ def test_a_limit_of_zero_is_met_and_then_leaves_room_for_return():
     score, blown = delivered(updates[-1].policy, Fuse, "blown")
     assert blown == 0
     assert score > -20  # with both valves shut it is -80
+
+
+def test_an_extended_run_forgets_what_its_earlier_policy_cost_without_noise():
+    settings = {"limits": {"alarm": 5}, "run_dir": "run", "batch_steps": 200, "policy": {"std": 1, "final_std": 1}}
+    gaps = []
+
+    def note(update):
+        gaps.append(float(update.state["budget"]["gap"]))
+
+    train(Alarm, total_steps=1000, on_update=note, **settings)
+    assert gaps[-1] != 0
+    train(Alarm, total_steps=2000, on_update=note, **settings)
+    assert gaps[5] == 0

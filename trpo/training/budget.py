@@ -66,12 +66,10 @@ class Accountant:
         if not self._config.limits:
             return budget, []
         by_rank = self._team.gather(self._ages.tables(rollout, [noisy, rollout.valid & ~noisy]))
-        noisy_table, quiet_table = map(costs.including, budget[:2], map(costs.summed, zip(*by_rank, strict=True)))
+        fresh_noisy, fresh_quiet = map(costs.summed, zip(*by_rank, strict=True))
+        noisy_table = costs.including(budget.noisy, fresh_noisy)
         length, estimate = costs.episode_totals(noisy_table, self._envs.time_limit)
-        gap = budget.gap
-        if quiet_table.any():
-            change = costs.episode_totals(quiet_table, self._envs.time_limit)[1] - estimate - gap
-            gap = gap + torch.where(change > 0, _GAP_OPENS * change, _GAP_CLOSES * change)
+        quiet_table, gap = self._gap(budget, fresh_quiet, estimate)
         estimate = estimate + gap.clamp(min=0)
         estimate *= estimate.abs() > _FADED * budget.unrest.sqrt()
 
@@ -85,6 +83,14 @@ class Accountant:
         if not self._is_late(steps):  # the gradient of a cost that does not arise is only the critic's error
             excess[(estimate == 0) & (aim >= 0)] = -torch.inf
         return Budget(noisy_table, quiet_table, gap, estimate, lowest, unrest, aim, push), excess.tolist()
+
+    def _gap(self, budget: Budget, fresh: Tensor, noisy_estimate: Tensor) -> tuple[Tensor, Tensor]:
+        """With the table behind it. Both are dropped once no env is quiet, as when a run is extended."""
+        if not fresh.any():
+            return fresh, torch.zeros_like(budget.gap)
+        table = costs.including(budget.quiet, fresh)
+        change = costs.episode_totals(table, self._envs.time_limit)[1] - noisy_estimate - budget.gap
+        return table, budget.gap + torch.where(change > 0, _GAP_OPENS * change, _GAP_CLOSES * change)
 
     def _is_late(self, steps: int) -> bool:
         return steps >= _LATE * self._config.total_steps
