@@ -176,7 +176,7 @@ def minatar(results: Results) -> Iterator[Row]:
                 "Game": env,
                 "PPO at 1M steps": f"{with_interval(peer.returns)} in {number(peer_seconds)} s",
                 "trpo is there after": str(there),
-                "Less time": number(peer_seconds / there.seconds, "{:.1f}x"),
+                "Less time": number(peer_seconds / there.seconds or math.nan, "{:.1f}x"),
                 "trpo at 1M steps": f"{with_interval(ours.returns[:, -1])} in {number(ours.seconds[:, -1].mean())} s",
                 "Commit": results.commits(plan.minatar_runs(env, OURS)),
             }
