@@ -14,7 +14,7 @@ train: $(VENV)/.installed
 	$(BIN)/python scripts/train.py $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest --numprocesses auto $(TESTS)
+	$(BIN)/python -m pytest --numprocesses auto --dist worksteal $(TESTS)
 
 # The quick tests, on the lowest versions of torch, gymnasium and numpy that pyproject.toml admits.
 test-oldest:

@@ -212,3 +212,9 @@ def test_a_cost_that_stops_falling_over_its_limit_is_said_once(fall, warned_at):
     costs = [{"cost_limit/cost": 5, "cost_estimate/cost": 20 - fall * update} for update in range(40)]
     said = [health.review(usual | each, is_last=False) for each in costs]
     assert [update for update, texts in enumerate(said) if "cannot be met" in "".join(texts)] == warned_at
+
+
+def test_a_limit_that_has_been_kept_is_not_called_out_of_reach():
+    health, usual = Health([], is_new=False), {"update/accepted": True, "reward/min": 0, "reward/max": 1, "step": 1}
+    costs = [{"cost_limit/cost": 5, "cost_estimate/cost": cost, "cost/cost": cost} for cost in [4] + [20] * 40]
+    assert not any(health.review(usual | each, is_last=False) for each in costs)

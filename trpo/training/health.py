@@ -35,6 +35,7 @@ class Health:
         self._lengths: tuple[float, ...] = ()
         self._over_limit: dict[str, list[float]] = {}
         """Each cost's estimates since it last kept its limit."""
+        self._once_kept: set[str] = set()
         self._said: set[str] = set()
 
     def review(self, metrics: Mapping[str, Any], is_last: bool) -> list[str]:
@@ -77,7 +78,9 @@ class Health:
             cost, limit = metrics[f"cost_estimate/{key}"], metrics[f"cost_limit/{key}"]
             over = self._over_limit.setdefault(key, [])
             over[:] = [*over, cost] if not holds(cost, limit) else []
-            if len(over) > _STUCK and min(over[-_STUCK:]) >= min(over[:-_STUCK]):
+            if not over and f"cost/{key}" in metrics and holds(metrics[f"cost/{key}"], limit):
+                self._once_kept.add(key)
+            if key not in self._once_kept and len(over) > _STUCK and min(over[-_STUCK:]) >= min(over[:-_STUCK]):
                 found[f"stuck {key}"] = (
                     f"At step {metrics['step']:,}, limits.{key}={limit:g} looks as if it cannot be met: the cost has "
                     f"been over it for {len(over)} updates, and has stopped falling at {min(over):.5g}. Raise the "
