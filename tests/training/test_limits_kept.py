@@ -218,3 +218,13 @@ def test_a_limit_that_has_been_kept_is_not_called_out_of_reach():
     health, usual = Health([], is_new=False), {"update/accepted": True, "reward/min": 0, "reward/max": 1, "step": 1}
     costs = [{"cost_limit/cost": 5, "cost_estimate/cost": cost, "cost/cost": cost} for cost in [4] + [20] * 40]
     assert not any(health.review(usual | each, is_last=False) for each in costs)
+
+
+def test_costs_that_a_vector_env_would_round_are_refused():
+    class Careless(Meter):
+        def step(self, action):
+            *result, _ = super().step(action)
+            return *result, {"cost": 0.5 if action else 0}
+
+    with pytest.raises(trpo.TrpoError, match="an int at some steps and a fraction at others"):
+        train(lambda: SyncVectorEnv([Careless] * 2), **TINY, limits={"cost": 1})

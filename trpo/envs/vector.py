@@ -102,6 +102,8 @@ class Vector(Envs):
         self._is_general = isinstance(inner, SyncVectorEnv | AsyncVectorEnv)
         """Whether it is one of gymnasium's two that hold ordinary envs."""
         self._ask_masks = self._method(MASK_METHOD, surely=True)
+        self._whole_costs: set[str] = set()
+        self._fractional_costs: set[str] = set()
         self._all_valid = np.ones(self.count, bool)
         self._valid: Any = self._all_valid
 
@@ -228,6 +230,21 @@ class Vector(Envs):
                 self._read_info(env, {key: value for key, value in own.items() if value is not None}, ended[env])
             except Misfit as misfit:
                 raise self._fault(env, misfit) from None
+            if self._is_general:
+                self._refuse_rounded_costs(own)
+
+    def _refuse_rounded_costs(self, info: Mapping[str, Any]) -> None:
+        """Gymnasium gives all envs' values the type of the first env's, so a 0 there turns another's 0.5 into 0."""
+        for key in self.cost_keys:
+            if isinstance(cost := info.get(key), np.integer | np.bool_):
+                self._whole_costs.add(key)
+            elif isinstance(cost, np.floating) and cost % 1:
+                self._fractional_costs.add(key)
+        if mixed := self._whole_costs & self._fractional_costs:
+            raise TrpoError(
+                f"info[{min(mixed)!r}] is an int at some steps and a fraction at others, which gymnasium's vector env "
+                "then rounds. Always report a float, such as 0.0, or pass the callable that makes one env."
+            )
 
     def _method(self, name: str, surely: bool = False) -> Callable[..., list[Any]] | None:
         """With `surely`, a `call` that cannot tell whether the method exists does not count."""
