@@ -23,6 +23,8 @@ class Figure(NamedTuple):
     seconds: float = math.nan
     peak_mb: float = math.nan
     added_mb: float = math.nan
+    plain_seconds: float = math.nan
+    """Without the feature that is being timed."""
 
 
 @dataclass

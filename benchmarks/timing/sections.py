@@ -193,10 +193,8 @@ def sequences(bench: Bench, plan: Plan) -> Iterator[Row]:
 
 def limits(bench: Bench, plan: Plan) -> Iterator[Row]:
     for task in ("HalfCheetah", "Hopper", "Walker2d", "Ant"):
-        settings = {"side": "trpo", "env": TASKS[task], "updates": 2 * plan.preset_updates, "preset": True}
-        free, limited = (
-            bench.measure("training:throughput", **settings, limit=key).seconds for key in ("", "x_velocity")
-        )
+        figure = bench.measure("limited:throughput", once=True, env=TASKS[task], updates=5 * plan.preset_updates)
+        free, limited = figure.plain_seconds, figure.seconds
         yield {"Task": task, "No limit": rate(free), "One limit": rate(limited), "Lost": share(1 - free / limited)}
 
 

@@ -38,21 +38,13 @@ def matched_settings(work: Work) -> dict:
 
 
 def laps(
-    work: Work,
-    threads: int = 1,
-    workers: int = 1,
-    preset: bool = False,
-    defaults: bool = False,
-    memory: int = 0,
-    limit: str = "",
+    work: Work, threads: int = 1, workers: int = 1, preset: bool = False, defaults: bool = False, memory: int = 0
 ) -> Iterator[Lap]:
     """An id brings its preset, and a callable has none."""
     settings = {} if preset or defaults else matched_settings(work)
     if memory:  # Each env's steps are one sequence, and there are as many minibatches however long it is.
         settings["policy"]["memory"], settings["critic"]["minibatch"] = memory, work.batch // 2
         settings["sequence_steps"] = work.batch // work.num_envs
-    if limit:  # Out of reach, so that every update solves for the cost too.
-        settings["limits"] = {limit: -1e9}
     with closing(
         iterate(work.make_env if defaults else task(work), **settings, seed=0, threads=threads, workers=workers)
     ) as updates:
