@@ -7,6 +7,8 @@ from omegaconf import OmegaConf
 from trpo.report.settings import by_override, identity, train_command
 from trpo.settings.hydra_text import hydra_text
 from trpo.settings.presets import preset_settings
+from trpo.settings.request import load_config
+from trpo.settings.schema import to_plain
 
 TEXTS = ["tanh", "pkg.mod:Arm", "", "1", ".5", "1e3", "True", "null", "inf", "a b", "a,b", "choice(1,2)", "é"]
 SYNTAX = ["it's", 'say "hi"', "a\\b", "a\\", 'a\\"b', "${x}", "a\\${x}", "$(id)`id`;!", "[1]", "a\nb", "a\n"]
@@ -37,3 +39,8 @@ def test_settings_compare_by_meaning():
     assert identity({"total_steps": 2e5}) == identity({"total_steps": 200_000})
     assert len({identity({"x": value}) for value in (1, True, "1", None, [1])}) == 5
     assert identity({"x": {1: "a", 2: "b"}}) == identity({"x": {2: "b", 1: "a"}})
+
+
+def test_the_command_of_a_game_on_raw_frames_asks_for_no_wrappers():
+    raw = by_override(to_plain(load_config("ALE/Pong-v5", {"env": {"wrappers": []}})))
+    assert "'env.wrappers=[]'" in train_command("train", raw)

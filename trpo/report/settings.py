@@ -8,7 +8,7 @@ from typing import Any
 from trpo.errors import TrpoError
 from trpo.settings.hydra_text import hydra_text
 from trpo.settings.plain import flatten
-from trpo.settings.presets import NO_PRESET, preset_settings
+from trpo.settings.presets import NO_PRESET, further_defaults, preset_settings
 from trpo.settings.schema import BOOKKEEPING
 
 Settings = dict[str, Any]
@@ -62,6 +62,8 @@ def train_command(program: str, settings: Settings) -> str:
     """A line for a POSIX shell that trains with these settings."""
     presets = [f"env={hydra_text(settings['env.id'])}", algo_choice(settings)]
     changed = differing_keys([settings, defaults(settings, str(settings["env.id"]))])
+    if "games/ale.yaml" in further_defaults(settings["env.id"], settings.get("env.backend"), False):
+        changed = list(dict.fromkeys([*changed, "env.wrappers"]))  # even none: unsaid, the game's own would apply
     # Only a preset's kwargs can be done without.
     deleted = [f"~{key}" for key in changed if key not in settings and ".kwargs." in key]
     return f"{program} {shlex.join(presets + deleted + overrides(settings, changed))}"
