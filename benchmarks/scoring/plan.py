@@ -6,6 +6,7 @@ OURS, PEER = "trpo", "sb3-contrib"
 OUR_PPO, PEER_PPO, PEER_MEMORY = "trpo-ppo", "sb3-ppo", "recurrent-ppo"
 OUR_LIMITS = "trpo-limits"
 PEER_MINATAR = "sb3-ppo-minatar"
+OUR_SUITE, PEER_SUITE, RANDOM = "trpo-suite", "sb3-ppo-suite", "random"
 PRESET_SEEDS, COMPARED_SEEDS = range(5), range(3)
 
 
@@ -56,6 +57,26 @@ UNTUNED_STEPS = {
     "InvertedDoublePendulum-v5": 100_000,
 }
 UNTUNED_POINTS = 10
+SUITE_TUNED = [
+    "CartpoleSwingup-v1",
+    "CheetahRun-v1",
+    "PointMaze_UMaze-v3",
+    "Pusher-v5",
+    "Game2048-v1",
+    "MiniGrid-DoorKey-6x6-v0",
+]
+SUITE_UNSEEN = [
+    "ReacherEasy-v1",
+    "FetchReachDense-v4",
+    "MetaWorld/Reach-v3",
+    "HighwayFast-v0",
+    "Knapsack-v1",
+    "AdroitHandPen-v1",
+]
+"""No default was chosen on these."""
+SUITE = SUITE_TUNED + SUITE_UNSEEN
+SUITE_SIDES = (RANDOM, PEER_SUITE, OUR_SUITE)
+SUITE_STEPS, SUITE_EVERY, SUITE_EPISODES = 200_000, 20_000, 32
 PPO_STEPS = {"Hopper-v5": 1_000_000, "LunarLander-v3": 1_000_000}
 MEMORY_WIDTH = 64
 MEMORY_STEPS = {
@@ -102,6 +123,11 @@ def untuned_runs(env: str, side: str) -> list[Run]:
     return [Run(side, env, steps, False, seed, steps // UNTUNED_POINTS) for seed in COMPARED_SEEDS]
 
 
+def suite_runs(env: str, side: str) -> list[Run]:
+    every = SUITE_EVERY if side == OUR_SUITE else None
+    return [Run(side, env, SUITE_STEPS, False, seed, every) for seed in COMPARED_SEEDS]
+
+
 def ppo_runs(env: str, side: str) -> list[Run]:
     return [Run(side, env, PPO_STEPS[env], True, seed) for seed in COMPARED_SEEDS]
 
@@ -124,6 +150,7 @@ SECTIONS = {
     "presets": [run for env in GOALS for run in preset_runs(env)],
     "race": [run for env in RACED for side in (PEER, OURS) for run in race_runs(env, side)],
     "defaults": [run for env in UNTUNED_STEPS for side in (PEER, OURS) for run in untuned_runs(env, side)],
+    "suite": [run for env in SUITE for side in SUITE_SIDES for run in suite_runs(env, side)],
     "ppo": [run for env in PPO_STEPS for side in (PEER_PPO, OUR_PPO) for run in ppo_runs(env, side)],
     "limits": [run for env in SPEED_LIMITS for run in limited_runs(env)],
     "minatar": [run for env in MINATAR for side in (PEER_MINATAR, OURS) for run in minatar_runs(env, side)],

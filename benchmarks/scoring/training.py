@@ -10,26 +10,32 @@ from time import process_time
 import gymnasium as gym
 import torch
 
-from scoring.plan import OUR_LIMITS, OUR_PPO, OURS, PEER, PEER_MEMORY, PEER_MINATAR, PEER_PPO, Run, episodes
+from scoring import plan, pools
+from scoring.plan import Run, episodes
 
 TRAINERS = {
-    OURS: "scoring.with_trpo",
-    PEER: "scoring.with_sb3",
-    OUR_PPO: "scoring.with_trpo",
-    OUR_LIMITS: "scoring.velocity",
-    PEER_PPO: "scoring.with_sb3_ppo",
-    PEER_MEMORY: "scoring.with_recurrent_ppo",
-    PEER_MINATAR: "scoring.with_minatar_ppo",
+    plan.OURS: "scoring.with_trpo",
+    plan.PEER: "scoring.with_sb3",
+    plan.OUR_PPO: "scoring.with_trpo",
+    plan.OUR_LIMITS: "scoring.velocity",
+    plan.PEER_PPO: "scoring.with_sb3_ppo",
+    plan.PEER_MEMORY: "scoring.with_recurrent_ppo",
+    plan.PEER_MINATAR: "scoring.with_minatar_ppo",
+    plan.OUR_SUITE: "scoring.with_trpo",
+    plan.PEER_SUITE: "scoring.with_pooled_ppo",
+    plan.RANDOM: "scoring.pools",
 }
 _FIRST_EVALUATION_SEED = 1_000_000
 
 
 def evaluate(run: Run, start: Callable, final: bool) -> float:
     """Each training seed has starts of its own, which are the same for both sides. `start` gives an episode's actor."""
-    returns = []
+    returns, first_seed = [], _FIRST_EVALUATION_SEED * (run.seed + 1)
+    if run.side in plan.SUITE_SIDES:
+        return round(pools.evaluate(run.env, first_seed, start()), 3)
     with gym.make(run.env) as env:
         for episode in range(episodes(run, final)):
-            observation, info = env.reset(seed=_FIRST_EVALUATION_SEED * (run.seed + 1) + episode)
+            observation, info = env.reset(seed=first_seed + episode)
             total, ended, act = 0.0, False, start()
             while not ended:
                 observation, reward, terminated, truncated, info = env.step(act(observation, info))
