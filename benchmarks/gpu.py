@@ -1,4 +1,4 @@
-"""Check and time the trainer on a GPU, or on the CPU, and write the tables of docs/simulators.md.
+"""Check and time the trainer on a GPU, or on the CPU, and write the tables of docs/speed.md.
 
 Set-up: pip install -e ".[atari]" && pip install --no-deps -r benchmarks/requirements.txt
 It needs no network, and skips a peer that is not installed. Each result is saved as it comes, and the same command
@@ -106,7 +106,7 @@ def main() -> None:
     results = load(path)
     print(f"\n{(text := describe(results, plan))}")
     if arguments.mode != "small":
-        page.rewrite(HERE.parent / "docs" / "simulators.md", arguments.mode, text)
+        page.rewrite(HERE.parent / "docs" / "speed.md", arguments.mode, text)
     sys.exit(any("failed" in result for result in results.values()))
 
 
