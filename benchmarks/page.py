@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 Row = dict[str, str]
-PACKAGES = ("trpo", "torch", "numpy", "gymnasium", "mujoco", "sb3-contrib", "tianshou")
+PACKAGES = ("torch", "numpy", "gymnasium", "mujoco", "sb3-contrib", "tianshou")
 
 
 def number(value: float, form: str = "{:,.0f}") -> str:
@@ -55,7 +55,7 @@ def revision() -> str:
 
     def git(*arguments: str) -> str:
         return subprocess.check_output(
-            ["git", *arguments, "--", "trpo", "conf"], cwd=Path(__file__).parents[1], text=True
+            ["git", *arguments, "--", "trpo", "conf", ":!trpo/pretrained"], cwd=Path(__file__).parents[1], text=True
         )
 
     changes = git("diff", "HEAD")

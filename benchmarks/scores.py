@@ -14,7 +14,7 @@ from pathlib import Path
 
 import page
 from scoring import figure
-from scoring.plan import SECTIONS, Run
+from scoring.plan import PRESET_SEEDS, SECTIONS, Run
 from scoring.results import Results
 from scoring.tables import TABLES
 from scoring.training import TRAINERS, measure
@@ -29,6 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     add, tasks = parser.add_argument, sorted({run.env for runs in SECTIONS.values() for run in runs})
     add("sections", nargs="*", default=list(SECTIONS), help=f"any of {', '.join(SECTIONS)} (default: all)")
     add("--tasks", nargs="+", choices=tasks, default=tasks, metavar="ID", help="train on just these, such as Ant-v5")
+    add("--seeds", nargs="+", type=int, default=PRESET_SEEDS, metavar="N", help="train just these")
     add("--only", choices=TRAINERS, help="train just this side")
     add("--again", action="store_true", help="replace the saved runs, though nothing has changed")
     add("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="runs at once (default: one a core)")
@@ -58,7 +59,8 @@ def main() -> None:
     arguments, machine = parse_arguments(), page.machine()
     results = Results(RESULTS, machine)
     wanted = dict.fromkeys(run for name in arguments.sections for run in SECTIONS[name] if run.env in arguments.tasks)
-    due = [run for run in wanted if arguments.only in (None, run.side) and (arguments.again or results.is_due(run))]
+    chosen = [run for run in wanted if arguments.only in (None, run.side) and run.seed in arguments.seeds]
+    due = [run for run in chosen if arguments.again or results.is_due(run)]
     if due:
         train(due, arguments.jobs, results)
     page.rewrite(DOCS / "scores.md", "machine", machine)

@@ -11,14 +11,16 @@ defaults:
 
 seed: 0                  # decides the weights, the exploration noise and every env's seed
 total_steps: 1e6         # env steps to train for; a run takes less than one batch more
-batch_steps: 2048        # env steps per update, over all envs and workers
-num_envs: 8              # envs stepped side by side, over all workers; past 85, other defaults follow it
+batch_steps: 2048        # env steps per update, over all envs and workers; follows total_steps unless you set it
+num_envs: 16             # envs stepped side by side, over all workers; past 85, other defaults follow it
 gamma: 0.99              # discount
-gae_lambda: 0.9          # of the policy's advantages: 0 trusts the critic, 1 trusts the rewards
+gae_lambda: 0.93         # of the policy's advantages: 0 trusts the critic, 1 trusts the rewards
 limits: {}               # limits.cost=25 keeps the mean episode total of info["cost"] at or under 25
 sequence_steps: 16       # with policy.memory: gradients reach back about this far in time
 past_batches: 20         # updates also protect the states of about this many earlier batches; 0 is off
-noise_hold: 1            # steps that an env keeps its exploration noise for at first; 1 after a third of the run
+noise_hold: 1            # steps that an env keeps its noise for at first, fading to 1; continuous actions get 3
+adapt_noise: true        # lowers continuous noise where it plainly costs reward; off if you set policy.final_std
+stagger: true            # envs whose episodes would stay in step each have one cut short, at another stage
 normaliser_steps: null   # the observation normalisers stop adapting after this many; null never stops
 normaliser_min_std: 0    # readings that vary less than this, in their own units, are scaled as if they varied by it
 workers: 1               # processes, each stepping its share of the envs
@@ -27,7 +29,7 @@ device: cpu              # where updates run: cpu, cuda or cuda:N
 learner_memory_mb: 1024  # activations kept during an update; past this they are recomputed
 run_dir: null            # the run's folder; name it again to resume. null makes a new one under runs/
 like: null               # a run folder whose settings this new run takes, in place of defaults and presets
-init_from: null          # a run folder or policy file whose weights start this new run
+init_from: null          # a run folder, policy file or pretrained:PRESET whose weights start this new run
 on_update: null          # module:function, called with each update before it is logged
 checkpoint_seconds: 60   # time between checkpoints
 progress: true           # print progress and the closing summary
@@ -42,7 +44,7 @@ env:
 
 algo:
   name: trpo               # choose it with algo=trpo|npg|ppo|sgd|momentum|nesterov, or algo=module:Class
-  max_kl: 0.03             # bound on the mean KL(old, new) of a step, summed over action dimensions
+  max_kl: 0.03             # bound on the mean KL(old, new) of a step, summed over action dimensions; follows their number
   final_kl_fraction: 0.1   # the bound falls linearly to this share of max_kl
   cg_iters: 10             # conjugate gradient rounds
   cg_damping: 0.1          # added to the Fisher matrix's diagonal
@@ -66,8 +68,9 @@ policy:
   pad_images: true         # pads a large image, so that the convolutions reach its last rows and columns
   network: null            # module:Class of your own, in place of the four above
   kwargs: {}               # further arguments for that class
-  std: 0.6                 # noise of continuous actions at first, where the bounds are -1 and 1
-  final_std: 0.15          # the noise falls geometrically to this; null learns it instead
+  std: 1.0                 # noise of continuous actions at first, where the bounds are -1 and 1
+  final_std: 0.25          # the noise falls geometrically to this; null learns it instead
+  action_scale: null       # wider action bounds are explored as if they were this wide; found by trial if you leave it
   memory: 0                # width of a GRU in the policy, and of another in the critic; 0 is none. See with_memory.yaml
   previous_action: true    # with memory, both networks also see the previous action
 
@@ -82,7 +85,7 @@ critic:
   gae_lambda: 0.95         # of the critic's targets; null is the policy's
   lr: 2e-3                 # AdamW's step size
   weight_decay: 0.1        # AdamW's; keeps the values smooth
-  epochs: 10               # passes over each batch
+  epochs: 8                # passes over each batch
   minibatch: 256           # rows per Adam step
 
 eval:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from trpo.models.policy_file import load
     from trpo.training.run import iterate, train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Policy", "TrpoError", "evaluate", "export", "iterate", "load", "optim", "train"]
 
 # Imported on first use: --help and the report should not wait for torch.

@@ -16,7 +16,11 @@ def make(task: str, count: int, seed: int) -> Any:
 
 
 def mask_in(observations: Any) -> np.ndarray | None:
-    return observations[MASK].astype(bool) if isinstance(observations, dict) and MASK in observations else None
+    """An episode's last mask may be empty, and what is done then is ignored."""
+    if not (isinstance(observations, dict) and MASK in observations):
+        return None
+    masks = observations[MASK].astype(bool)
+    return masks | ~masks.any(axis=1, keepdims=True)
 
 
 def evaluate(task: str, seed: int, act: Callable) -> float:

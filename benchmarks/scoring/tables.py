@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from statistics import geometric_mean
 from typing import NamedTuple
 
 import numpy as np
 from page import Row, number, rate
 
-from scoring import plan
+from scoring import plan, shipped
 from scoring.plan import OURS, PEER
 from scoring.results import Curves, Results
 from trpo.report.statistics import bootstrap_interval
@@ -16,7 +17,7 @@ RACE_SHARE = 0.9
 
 
 def score(value: float) -> str:
-    return number(value, "{:,.0f}" if abs(value) >= 200 else "{:.1f}" if abs(value) >= 2 else "{:.2f}")
+    return number(value, "{:,.0f}" if abs(value) >= 200 else "{:.1f}" if abs(value) >= 20 else "{:.2f}")
 
 
 def with_interval(returns: np.ndarray) -> str:
@@ -36,6 +37,15 @@ def presets(results: Results) -> Iterator[Row]:
                 "Best published TRPO": "" if goal.published is None else f"{goal.published:,}",
                 "Commit": results.commits(runs),
             }
+
+
+def pretrained(results: Results) -> Iterator[Row]:
+    for env in plan.GOALS:
+        yield {
+            "Policy": f"`pretrained:{env.rpartition('-')[0]}`",
+            "Task": env,
+            "Score": score(shipped.recorded_score(env)),
+        }
 
 
 def finish_line(peer: Curves) -> float:
@@ -114,6 +124,33 @@ def defaults(results: Results) -> Iterator[Row]:
                 f"Furthest fall, {OURS}": furthest_fall(ours),
                 "Commit": results.commits(plan.untuned_runs(env, OURS)),
             }
+
+
+def suite(results: Results) -> Iterator[Row]:
+    gains, row = [], {}
+    for env in plan.SUITE:
+        random, peer, ours = (results.curves(plan.suite_runs(env, side)) for side in plan.SUITE_SIDES)
+        if not (random and peer and ours):
+            continue
+        there, has_learned = (
+            arrival(ours, peer.returns.mean(), plan.SUITE_EVERY),
+            peer.returns.min() > random.returns.max(),
+        )
+        gain = peer.seconds.mean() / there.seconds
+        gains += [gain] * bool(has_learned)
+        row = {
+            "Task": env + " *" * (env in plan.SUITE_TUNED),
+            "Random": score(random.returns.mean()),
+            "PPO": f"{with_interval(peer.returns)} in {number(peer.seconds.mean())} s",
+            OURS: f"{with_interval(ours.returns[:, -1])} in {number(ours.seconds[:, -1].mean())} s",
+            "Less time to PPO's score": number(gain if gain and has_learned else math.nan, "{:.1f}x"),
+            "Furthest fall": furthest_fall(ours),
+            "Commit": results.commits(plan.suite_runs(env, plan.OUR_SUITE)),
+        }
+        yield row
+    if reached := [gain for gain in gains if gain]:
+        mean = f"{geometric_mean(reached):.1f}x, on the {len(reached)} of {len(gains)} that it reaches"
+        yield dict.fromkeys(row, "") | {"Task": "Geometric mean", "Less time to PPO's score": mean}
 
 
 def ppo(results: Results) -> Iterator[Row]:
@@ -199,8 +236,10 @@ def limits(results: Results) -> Iterator[Row]:
 
 TABLES = {
     "presets": presets,
+    "pretrained": pretrained,
     "race": race,
     "defaults": defaults,
+    "suite": suite,
     "ppo": ppo,
     "limits": limits,
     "minatar": minatar,

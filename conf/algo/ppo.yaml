@@ -4,5 +4,4 @@ algo:
   name: ppo
   lr: 3e-4
 policy:
-  std: 1.0
   final_std: null

@@ -1,7 +1,6 @@
 # @package _global_
 total_steps: 28_000
 batch_steps: 1024
-num_envs: 16
 gae_lambda: 0.98
 normaliser_steps: 1024  # a spread that grows with the cart's drift would hide the drift
 algo:

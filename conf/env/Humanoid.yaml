@@ -1,5 +1,4 @@
 # @package _global_
-num_envs: 32
 gae_lambda: 0.87
 algo:
   max_kl: 0.16
@@ -8,7 +7,6 @@ algo:
   fisher_fraction: 0.5
 policy:
   std: 0.8
-  final_std: 0.25
 critic:
   lr: 1e-3
   epochs: 5

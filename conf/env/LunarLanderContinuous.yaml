@@ -1,6 +1,6 @@
 # @package _global_
 total_steps: 200_000
-batch_steps: 1024
+num_envs: 8
 gamma: 0.998
 gae_lambda: 0.8
 past_batches: 200  # many batches in a row can show nothing but hovering
@@ -9,7 +9,6 @@ algo:
   cg_damping: 0.25
 policy:
   std: 0.7
-  final_std: 0.2
 critic:
   gae_lambda: 0.97
   weight_decay: 0.03

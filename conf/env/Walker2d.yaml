@@ -1,11 +1,8 @@
 # @package _global_
-num_envs: 16
+gae_lambda: 0.9
 algo:
   max_kl: 0.06
   cg_iters: 20
   fisher_fraction: 0.5
 policy:
-  std: 0.55
-  final_std: 0.22
-critic:
-  epochs: 8
+  std: 0.6

@@ -1,6 +1,5 @@
 # For every Atari game, with ale.yaml or envpool.yaml. The Fisher's share and the critic's passes follow the network.
 total_steps: 1e7
-num_envs: 16
 gae_lambda: 0.95
 algo:
   max_kl: 0.01

@@ -142,7 +142,7 @@ def test_a_player_keeps_each_envs_memory_apart_and_log_prob_replays_it():
     assert together[:, 0] == pytest.approx(np.array(alone(shown[:, 0])), abs=1e-5)
     assert together[:, 1] == pytest.approx(np.array(alone(shown[:4, 1]) + alone(shown[4:, 1])), abs=1e-5)
     assert together[4, 0] != pytest.approx(alone(shown[4:, 0])[0], abs=1e-2)
-    at_the_peak = torch.distributions.Normal(0, 0.6).log_prob(torch.zeros(6))
+    at_the_peak = torch.distributions.Normal(0, 1).log_prob(torch.zeros(6))
     torch.testing.assert_close(policy.log_prob(shown[:, 1], together[:, 1], first=np.arange(6) == 4), at_the_peak)
     with pytest.raises(TrpoError, match=r"policy\.player\(\)"):
         policy.act(shown[0, 0])
@@ -183,11 +183,11 @@ def test_a_run_with_memory_is_saved_and_resumed_on_several_workers():
 
 
 def test_memory_brings_its_own_defaults_but_overrides_no_setting():
-    assert config(policy={"memory": 8}).num_envs > config().num_envs
-    assert config(policy={"memory": 8}, num_envs=8).num_envs == 8
+    assert config(policy={"memory": 8}).gamma < config().gamma == 0.99
+    assert config(policy={"memory": 8}, gamma=0.99).gamma == 0.99
     assert (
-        load_config("Pendulum", {"policy": {"memory": 8}}).algo.cg_damping
-        == load_config("Pendulum", {}).algo.cg_damping
+        load_config("CartPole", {"policy": {"memory": 8}}).algo.cg_damping
+        == load_config("CartPole", {}).algo.cg_damping
     )
     train(Seek, policy={"memory": 2}, gamma=0.99, total_steps=8, batch_steps=8, run_dir="run")
     assert trpo.train(run_dir="run", total_steps=16, progress=False).summary["steps"] == 16

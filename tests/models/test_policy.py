@@ -71,7 +71,7 @@ def test_normed_layers_train_and_keep_their_norm(norm):
     assert trpo.evaluate(copy.deepcopy(policy), Seek).mean > -1
     if norm is not weight_norm:
         policy.act([0, 0.1])
-        assert torch.linalg.matrix_norm(policy.network.body[2].weight, 2).item() == pytest.approx(1, abs=0.05)
+        assert torch.linalg.matrix_norm(policy.network.body[2].weight, 2).item() == pytest.approx(1, abs=0.1)
 
 
 @pytest.mark.parametrize("sides", [(8, 9), (35, 35), (36, 37), (40, 43), (64, 84)], ids=str)

@@ -2,7 +2,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box
 
-from tests.support import critic_batch, new_critic, states_of
+from tests.support import config, critic_batch, new_critic, states_of
 from trpo.optim import get_params
 from trpo.rules.critic_fit import CriticFit
 
@@ -62,3 +62,12 @@ def test_a_rare_reward_is_believed_further_each_time_that_it_comes():
         critic.remember(believed[-1])
     assert [each.max().item() for each in believed] == [11, 121, 1000]
     assert believed[0][:500].equal(rewards[:500])
+
+
+def test_following_the_drift_moves_every_value_by_the_mean_error():
+    observations = torch.linspace(-1, 1, 64)[:, None]
+    fit = CriticFit(new_critic(Box(-1, 1, (1,))), config().critic, 64)
+    fit.fit(batch := critic_batch(observations, observations[:, 0]))
+    before = fit.values(batch.states)
+    fit.follow_drift(batch._replace(values=before, targets=before + 100 + observations))
+    torch.testing.assert_close(fit.values(batch.states), before + 100)

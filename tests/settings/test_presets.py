@@ -165,7 +165,7 @@ def test_interpolations_see_the_overrides(command_line, own_preset):
     own_preset("env/Arm", "critic:\n  hidden: ${policy.hidden}")
     in_python = load_config("Arm", {"config_dir": "my presets", "policy": {"hidden": (3,)}, "seed": "${num_envs}"})
     assert in_python == command_line("env=Arm --config-dir 'my presets' policy.hidden=[3] 'seed=${num_envs}'")
-    assert (in_python.critic.hidden, in_python.seed) == ((3,), 8)
+    assert (in_python.critic.hidden, in_python.seed) == ((3,), 16)
 
 
 def test_arguments_reach_their_owner_as_the_same_objects():

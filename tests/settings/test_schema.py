@@ -23,7 +23,7 @@ from trpo import TrpoError
         ({"policy": {"hidden": 64}}, "list of widths"),
         ({"policy": 3}, "policy is a group"),
         ({"num_envs": 4096, "batch_steps": 2048}, "more than batch_steps"),
-        ({"workers": 9}, "more than num_envs"),
+        ({"workers": 17}, "more than num_envs"),
         ({"workers": 100_000, "num_envs": 100_000, "batch_steps": 1e6}, "workers may be at most"),
         ({"num_envs": 1e7, "batch_steps": 1e7}, "num_envs may be at most 131,072"),
         ({"policy": {"hidden": [1e6, 1e6]}}, "A width in policy.hidden may be at most 65,536"),

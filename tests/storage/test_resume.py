@@ -46,7 +46,7 @@ def board_steps(tag="update/kl"):
 
 
 def test_a_stopped_run_goes_on_where_it_was():
-    settings = {"total_steps": 8192, "batch_steps": 1024, "run_dir": RUN, "algo": "momentum"}
+    settings = {"adapt_noise": False, "total_steps": 8192, "batch_steps": 1024, "run_dir": RUN, "algo": "momentum"}
     Interrupted.steps_left = 4096 + 500
     with pytest.raises(KeyboardInterrupt):
         train(Interrupted, **settings)
@@ -61,7 +61,7 @@ def test_a_stopped_run_goes_on_where_it_was():
     assert [line["step"] for line in lines] == board_steps() == list(range(1024, 8193, 1024))
     assert (np.diff([line["seconds"] for line in lines]) > 0).all()
     assert whole["policy"]["network.encoder.normaliser.rows"] == 8192
-    assert whole["critic"]["steps"] == half["critic"]["steps"] + 4 * 10 * 4
+    assert whole["critic"]["steps"] == half["critic"]["steps"] + 4 * 8 * 4
     unbroken = metrics(train(Seek, **settings | {"run_dir": "unbroken"}).dir)
     for name in ("update/max_kl", "policy/std"):
         assert [line[name] for line in lines] == [line[name] for line in unbroken]
@@ -173,7 +173,7 @@ def test_the_command_reports_a_refused_write_in_one_line():
 def test_init_from_starts_a_new_run_with_the_trained_weights():
     trained = train(Seek, total_steps=3072)
     run = train(Seek, init_from=trained.dir, total_steps=128, algo={"max_kl": 1e-6})
-    assert [(line["step"], line["policy/std"]) for line in metrics(run.dir)] == [(128, pytest.approx(0.6))]
+    assert [(line["step"], line["policy/std"]) for line in metrics(run.dir)] == [(128, 1)]
     assert run.summary["eval_return"] == pytest.approx(trained.summary["eval_return"], abs=0.05)
     with pytest.raises(TrpoError, match=r"another policy\.hidden"):
         train(Seek, init_from=trained.dir, policy={"network": Residual})

@@ -44,7 +44,8 @@ def test_a_step_on_several_ranks_equals_the_step_on_one_with_the_same_data(monke
     monkeypatch.setattr(distributions.Gaussian, "noise", distributions.Gaussian.noise)
     settings = {"num_envs": num_envs, "total_steps": 240, "batch_steps": 240, "algo": {"cg_iters": 3}}
     alone, shared = (
-        last_update(Repeatable, workers=count, critic={"minibatch": 240}, **settings) for count in (1, workers)
+        last_update(Repeatable, workers=count, noise_hold=1, critic={"minibatch": 240}, **settings)
+        for count in (1, workers)
     )
     assert alone.metrics["update/accepted"]
     for name in ("step", "episode/return", "update/kl", "update/gain", "critic/loss"):

@@ -51,7 +51,8 @@ def test_two_limits_are_kept_from_a_start_that_breaks_one():
 
 
 def test_a_limit_that_never_binds_costs_no_return():
-    free, limited = (last_update(Burner, limits=limits, **SETTINGS).policy for limits in ({}, {"fuel": 1000}))
+    same_noise = SETTINGS | {"noise_hold": 1, "policy": {"std": 0.6, "final_std": 0.15}}
+    free, limited = (last_update(Burner, limits=limits, **same_noise).policy for limits in ({}, {"fuel": 1000}))
     assert delivered(limited, Burner)[0] > delivered(free, Burner)[0] - 0.05 > -0.2
 
 

@@ -4,10 +4,12 @@ import pytest
 import yaml
 
 import trpo
+from trpo.envs.spaces import Layout
 from trpo.settings.request import load_config
 from trpo.training.sizing import chosen_settings
 
 QUICK = {"eval": {"episodes": 0}, "progress": False}
+CHOICE = Layout(gym.spaces.Discrete(2), "action")
 
 
 def stored(run):
@@ -44,26 +46,50 @@ def test_a_batch_that_the_user_made_too_small_is_refused():
         trpo.train("CartPole", num_envs=4096, batch_steps=2048)
 
 
-def test_a_wide_batch_keeps_the_noise_in_order_and_a_wide_critic_slow():
+def test_a_wide_batch_speeds_up_the_critic_unless_that_is_wide_too():
     def chosen(envs, **settings):
-        return chosen_settings(load_config("NoPreset", settings), envs, gym.spaces.Box(0, 1, (3,)))
+        return chosen_settings(load_config("NoPreset", settings), envs, gym.spaces.Box(0, 1, (3,)), CHOICE)
 
-    assert "policy.std" not in chosen(255)
-    assert [chosen(1024)[name] for name in ("policy.std", "policy.final_std", "critic.lr")] == [1, 0.3, 0.006]
-    assert not {"policy.std", "policy.final_std"} & {*chosen(1024, policy={"std": 0.2}), *chosen(1024, limits={"a": 1})}
+    assert "critic.lr" not in chosen(255)
+    assert chosen(1024)["critic.lr"] == 0.006
     assert chosen(1024, critic={"hidden": [512, 256]})["critic.lr"] == 0.0021
     assert [chosen(envs)["critic.epochs"] for envs in (256, 4096)] == [4, 2]
+
+
+@pytest.mark.parametrize(
+    ("task", "dimensions", "settings", "expected"),
+    [
+        ("NoPreset", 0, {"total_steps": 1e5}, {}),
+        ("NoPreset", 0, {"total_steps": 1e9}, {"batch_steps": 8192}),
+        ("NoPreset", 3, {"total_steps": 1e5}, {"batch_steps": 1024, "noise_hold": 3}),
+        ("NoPreset", 12, {}, {"algo.max_kl": 0.06, "noise_hold": 3}),
+        ("NoPreset", 12, {"algo": {"max_kl": 0.03}, "noise_hold": 1}, {}),
+        ("NoPreset", 1, {"policy": {"final_std": 0.25}}, {"noise_hold": 3, "adapt_noise": False}),
+        ("NoPreset", 1, {"policy": {"std": 0.1}}, {"noise_hold": 3, "policy.final_std": 0.05}),
+        ("NoPreset", 1, {"algo": "ppo"}, {}),
+        ("NoPreset", 1, {"limits": {"cost": 1}}, {}),
+        ("NoPreset", 12, {"policy": {"memory": 8}, "total_steps": 1e5}, {}),
+        ("HalfCheetah-v4", 3, {}, {}),
+    ],
+)
+def test_plain_defaults_follow_the_task_and_tuned_ones_stay(task, dimensions, settings, expected):
+    actions = Layout(gym.spaces.Box(-1, 1, (dimensions,)), "action") if dimensions else CHOICE
+    assert chosen_settings(load_config(task, settings), 16, gym.spaces.Box(0, 1, (3,)), actions) == expected
+
+
+def test_a_tiny_batch_gets_no_more_envs_than_it_has_steps():
+    assert stored(trpo.train("CartPole", batch_steps=8, total_steps=8, **QUICK))["num_envs"] == 8
 
 
 def effort(side, **settings):
     image = gym.spaces.Box(0, 255, (side, side, 3), np.uint8)
     space = gym.spaces.Dict(camera=image, state=gym.spaces.Box(0, 1, (3,)))
-    chosen = chosen_settings(load_config("NoPreset", settings), 8, space)
+    chosen = chosen_settings(load_config("NoPreset", settings), 8, space, CHOICE)
     return chosen.get("algo.fisher_fraction"), chosen.get("critic.epochs")
 
 
 def test_effort_falls_with_what_each_network_costs():
-    assert [effort(side) for side in (10, 32, 84)] == [(None, None), (0.5, 5), (0.1, 2)]
+    assert [effort(side) for side in (10, 32, 84)] == [(None, None), (0.5, 4), (0.1, 2)]
     assert effort(84, critic={"observations": ["state"]}) == (0.1, None)
     assert effort(84, policy={"observations": ["state"]}) == (None, 2)
     assert effort(84, batch_steps=400) == (0.5, 2)
@@ -75,7 +101,7 @@ def test_a_run_on_images_stores_its_effort():
         image = gym.spaces.Box(0, 255, (3, 36, 36), np.uint8)
         return gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda _: image.sample(), image)
 
-    assert stored(trpo.train(camera, total_steps=8, batch_steps=8, **QUICK))["critic"]["epochs"] == 5
+    assert stored(trpo.train(camera, total_steps=8, batch_steps=8, **QUICK))["critic"]["epochs"] == 4
 
 
 def test_many_envs_get_the_time_for_an_episode_before_a_warning():

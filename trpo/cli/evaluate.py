@@ -29,7 +29,7 @@ def _arguments(overrides: list[str]) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Score a trained policy on fresh episodes.")
-    parser.add_argument("policy", help="a run folder, or its policy.pt, best.pt or checkpoint.pt")
+    parser.add_argument("policy", help="a run folder, or its policy.pt, best.pt or checkpoint.pt, or pretrained:PRESET")
     parser.add_argument(
         "overrides",
         nargs="*",

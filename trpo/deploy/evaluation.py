@@ -23,6 +23,7 @@ from trpo.settings.limits import MOST_EPISODES, check_limit
 from trpo.settings.request import load_config
 from trpo.settings.schema import Config
 from trpo.settings.seeding import Stream, derive_seeds, isolated
+from trpo.storage import pretrained
 from trpo.storage.layout import CONFIG
 from trpo.storage.settings_file import stored_config
 
@@ -149,6 +150,8 @@ def doubt_about_costs(envs: Envs) -> list[str]:
 
 
 def _config_of_run(policy_file: Path) -> Config:
+    if policy_file.parent == pretrained.FOLDER:
+        return load_config(policy_file.stem, {})
     if not (policy_file.parent / CONFIG).exists():
         raise TrpoError(f"There is no {CONFIG} beside {policy_file}. Name the env to evaluate on.")
     try:

@@ -125,6 +125,10 @@ class Envs(ABC):
             raise self._fault(transition.truncated.nonzero()[0][fault[0]], fault[1])
         return transition
 
+    def restart(self, numbers: list[int]) -> bool:
+        """Give up the episodes of these envs for new ones. False if they can only be reset all together."""
+        return False
+
     def check(self) -> None:
         """Raise the first fault since the last call, if `step` has not. It leaves those on a device unread."""
         return

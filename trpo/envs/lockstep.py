@@ -1,7 +1,7 @@
 """Ordinary gymnasium envs, stepped in turn."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -39,7 +39,15 @@ class Lockstep(Envs):
 
     def _reset(self, seeds: Sequence[int], one_episode: bool) -> None:
         self._one_episode, self._retired = one_episode, []
-        for index, seed in enumerate(seeds):
+        self._start_episodes(dict(enumerate(seeds)))
+
+    def restart(self, numbers: list[int]) -> bool:
+        self._start_episodes(dict.fromkeys(numbers))
+        self._check()
+        return True
+
+    def _start_episodes(self, seeds: Mapping[int, int | None]) -> None:
+        for index, seed in seeds.items():
             try:
                 self._start_episode(index, seed)
             except Misfit as misfit:

@@ -20,6 +20,15 @@ def check_task(task: str) -> None:
         raise TrpoError(f"envpool has no {task}.{did_you_mean(task, known)}")
 
 
+def _spread(rows: Any, chosen: np.ndarray) -> Any:
+    """envpool gives rows for only the chosen envs, where gymnasium gives one for each."""
+    if isinstance(rows, tuple):
+        return tuple(_spread(part, chosen) for part in rows)
+    if isinstance(rows, dict):
+        return {key: _spread(part, chosen) for key, part in rows.items()}
+    return rows[(chosen.cumsum() - 1).clip(min=0)]
+
+
 class Pool(VectorEnv):
     def __init__(self, task: str, count: int, threads: int, kwargs: dict[str, Any], twin: gymnasium.Env | None):
         """`twin` is gymnasium's env of the same task. Its spaces are used, as envpool's Box2D bounds are wrong."""
@@ -55,7 +64,10 @@ class Pool(VectorEnv):
         if seed is not None:  # a pool takes its seeds only when it is made
             self._pool.close()
             self._pool = self._make(seed)
-        return self._pool.reset()
+        if options is None:
+            return self._pool.reset()
+        chosen = options["reset_mask"]
+        return _spread(self._pool.reset(chosen.nonzero()[0].astype(np.int32)), chosen)
 
     def step(self, actions: np.ndarray) -> Any:
         if self._grid:

@@ -89,6 +89,9 @@ class Tensors(Vector):
                 raise self._fault(None, error) from None
             raise
 
+    def restart(self, numbers: list[int]) -> bool:
+        return False
+
     def check(self) -> None:
         if fault := self._doubts.first_fault():
             self._steps, env, misfit = fault

@@ -13,6 +13,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from trpo.envs.autoreset import NextStepWatch, ReplayWatch
 from trpo.envs.contract import MASK_KEY, MASK_METHOD, OTHER_APIS, STEP_RESULT, Envs, Transition, View
+from trpo.envs.pool import Pool
 from trpo.envs.seeds import replace_generators
 from trpo.envs.spaces import Arrays, Misfit
 from trpo.envs.wrapping import is_gymnasiums, layers, replaced
@@ -127,6 +128,24 @@ class Vector(Envs):
         is_out_of_reach = isinstance(self.envs.unwrapped, AsyncVectorEnv)
         self._replays = ReplayWatch(self.observations) if is_out_of_reach and not one_episode else None
 
+    def restart(self, numbers: list[int]) -> bool:
+        # Some of gymnasium's vector wrappers refuse a reset of only a few envs, and other vector envs ignore the mask.
+        if not (self._mode is AutoresetMode.DISABLED or isinstance(self.envs, SyncVectorEnv | AsyncVectorEnv | Pool)):
+            return False
+        chosen = np.isin(np.arange(self.count), numbers)
+        try:
+            self._reset_some(chosen)
+        except Misfit as misfit:
+            raise self._fault(None, misfit) from None
+        self._valid = self._valid | chosen
+        self._check()
+        return True
+
+    def _reset_some(self, chosen: np.ndarray) -> None:
+        observations, info = self.envs.reset(options={"reset_mask": chosen})
+        self._read_observations(observations, chosen)
+        self._read_masks(observations, info, chosen)
+
     def _step(self, actions: Arrays) -> Transition:
         try:
             return self._read_step(*self._step_all(actions))
@@ -183,9 +202,7 @@ class Vector(Envs):
             last = [array[cut_short] for array in self.observations] if cut_short else None
             self._read_masks(observations, info, ~ended)
             if self._mode is AutoresetMode.DISABLED:
-                observations, info = self.envs.reset(options={"reset_mask": ended})
-                self._read_observations(observations, ended)
-                self._read_masks(observations, info, ended)
+                self._reset_some(ended)
             else:
                 self._valid = ~ended
         if self._replays and not self._replays.is_done:

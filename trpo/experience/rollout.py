@@ -129,6 +129,11 @@ class Collector:
         self._memory, self._first = rollout.memory[-1].clone(), rollout.first[-1].clone()
         return to_device(rollout, device)
 
+    def restart(self, numbers: list[int]) -> None:
+        """Have these envs begin new episodes, if they can."""
+        if numbers and self._envs.restart(numbers):
+            self._first[numbers] = True
+
     def _assemble(
         self, records: _Records, rows: int, samples: list[list[Tensor]], memories: list[Tensor], last: list[list[Any]]
     ) -> Rollout:

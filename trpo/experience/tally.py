@@ -19,13 +19,15 @@ class Tally(NamedTuple):
     """Metric name to the sum of its values and their number."""
     reports_success: bool
     masked: bool
+    terminates: bool
+    """Whether any episode so far has ended other than by running out of time."""
 
 
 class Scorekeeper:
     """Carries the totals of unfinished episodes from one rollout to the next."""
 
     def __init__(self, envs: Envs) -> None:
-        self._envs, self._reports_success = envs, False
+        self._envs, self._reports_success, self._terminates = envs, False, False
         self._unfinished = torch.zeros(envs.count, 2 + len(envs.cost_keys), dtype=torch.float64, device=envs.device)
 
     @property
@@ -42,21 +44,26 @@ class Scorekeeper:
         self._unfinished, rewards = by_step.masked_fill(is_finished, 0).sum(0), rollout.signals[..., 0]
         extremes = rewards.masked_fill(~valid, math.inf).min(), rewards.masked_fill(~valid, -math.inf).max()
         parts = (
-            torch.stack([valid.sum(), ended.sum(), *extremes]),
+            torch.stack([valid.sum(), ended.sum(), rollout.terminated.sum(), *extremes]),
             by_step.masked_fill(~is_finished, 0).sum((0, 1)),
             rollout.infos.nansum((0, 1)),
             (~rollout.infos.isnan()).sum((0, 1)),
         )
         read = torch.cat(parts).cpu().split(list(map(len, parts)))
-        (steps, episodes, lowest, highest), (length, earned, *costs), infos, reports = map(Tensor.tolist, read)
+        (steps, episodes, terminations, lowest, highest), (length, earned, *costs), infos, reports = map(
+            Tensor.tolist, read
+        )
 
         self._reports_success |= bool(reports[-1])
+        self._terminates |= bool(terminations)
         # Some envs mention success only when there is one.
         totals = {"episode/return": earned, "episode/length": length, "episode/success": infos[-1]}
         totals |= {f"cost/{key}": total for key, total in zip(envs.cost_keys, costs, strict=True)}
         sums = {name: (total, int(episodes)) for name, total in totals.items()}
         sums |= {f"info/{key}": (infos[column], int(reports[column])) for column, key in enumerate(envs.info_keys)}
-        return Tally(int(steps), (lowest, highest), sums, self._reports_success, envs.masks is not None)
+        return Tally(
+            int(steps), (lowest, highest), sums, self._reports_success, envs.masks is not None, self._terminates
+        )
 
 
 def task_metrics(tallies: Sequence[Tally]) -> dict[str, float]:

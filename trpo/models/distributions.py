@@ -36,11 +36,11 @@ def _torch_dtype(leaf: Leaf) -> torch.dtype:
 
 
 class Gaussian(nn.Module):
-    """Independent normals, in units where the bounds are -1 and 1."""
+    """Independent normals, in units where the bounds are -1 and 1, or where a narrower `scale` is 1."""
 
     centre, radius, low, high = (Registered[Tensor]() for _ in range(4))
 
-    def __init__(self, leaf: Leaf) -> None:
+    def __init__(self, leaf: Leaf, scale: float | None = None) -> None:
         super().__init__()
         self.width = self.dimensions = leaf.size
         self._shape, self._dtype = leaf.shape, _torch_dtype(leaf)
@@ -50,7 +50,11 @@ class Gaussian(nn.Module):
         centre = np.where(bounded, (first + last) / 2, np.clip(0, low, high))
         # Half a unit more at each end gives every whole number an equal share of the range.
         radius = np.where(bounded, (last - first + (not self._dtype.is_floating_point)) / 2, 1)
-        self._is_unit = bool(self._dtype == torch.float32 and (low == -1).all() and (high == 1).all())
+        if scale is not None:
+            is_narrowed = radius > scale
+            centre = np.where(is_narrowed, np.clip(0, first + scale, last - scale), centre)
+            radius = np.where(is_narrowed, scale, radius)
+        self._is_unit = bool(self._dtype == torch.float32 and ((low == -1) & (high == 1) & (radius == 1)).all())
         working = torch.float32 if self._dtype == torch.float32 else torch.float64
         self.centre, self.radius, self.low, self.high = (
             nn.Buffer(torch.tensor(array, dtype=working), persistent=False) for array in (centre, radius, low, high)
@@ -168,11 +172,11 @@ class Distribution(nn.Module):
 
     is_mean, flag_of = Registered[Tensor](), Registered[Tensor]()
 
-    def __init__(self, actions: Layout) -> None:
+    def __init__(self, actions: Layout, scale: float | None = None) -> None:
         super().__init__()
         if empty := [leaf.name for leaf in actions.leaves if not leaf.size]:
             raise TrpoError(f"{empty[0]} is an empty space.")
-        self.parts = [Categorical(leaf) if leaf.kind == "choices" else Gaussian(leaf) for leaf in actions.leaves]
+        self.parts = [Categorical(leaf) if leaf.kind == "choices" else Gaussian(leaf, scale) for leaf in actions.leaves]
         self.registered = nn.ModuleList(self.parts)  # the plain list is quicker to walk
         self._widths, self._dimensions = [part.width for part in self.parts], [part.dimensions for part in self.parts]
         self.width, self.dimensions = sum(self._widths), sum(self._dimensions)

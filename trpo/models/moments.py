@@ -94,6 +94,10 @@ class RunningMoments(nn.Module):
     def moments(self) -> Moments:
         return Moments.merge(*self._windows())
 
+    def shift_by(self, offset: Tensor) -> None:
+        """As if all that it was given had been that much larger."""
+        self.means = self.means + offset
+
     def add(self, batch: Moments) -> None:
         older, newer = self._windows()
         newer = newer.merge(batch)

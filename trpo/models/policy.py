@@ -51,7 +51,7 @@ class Policy(nn.Module):
         self.config, self.action_space = config, action_space
         self.observation_space = select(observation_space, config.observations, "policy.observations")
         self.action_layout = Layout(action_space, "action")
-        self.distribution = Distribution(self.action_layout)
+        self.distribution = Distribution(self.action_layout, config.action_scale)
         width, dimensions = self.distribution.width, self.distribution.dimensions
         is_learned = bool(dimensions) and config.final_std is None
         self.log_std = nn.Parameter(torch.full((dimensions,), math.log(config.std)), requires_grad=is_learned)
@@ -104,8 +104,10 @@ class Policy(nn.Module):
     def noise(self, *batch: int) -> Tensor:
         return self.distribution.noise(self.log_std, *batch)
 
-    def set_std(self, std: float) -> None:
-        nn.init.constant_(self.log_std, math.log(std))
+    @torch.no_grad()
+    def set_std(self, std: float | Tensor) -> None:
+        """For all continuous dimensions, or for each."""
+        self.log_std.copy_(torch.as_tensor(std, dtype=torch.float64).log())
 
     def act(self, observation: Any, *, deterministic: bool | None = None, mask: Any = None) -> Any:
         """The action for one raw observation, as a member of the action space, or a batch of them for a batch.

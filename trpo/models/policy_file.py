@@ -13,6 +13,7 @@ from trpo.settings.hydra_text import hydra_text
 from trpo.settings.plain import python_objects
 from trpo.settings.schema import PolicyConfig, parse, to_plain
 from trpo.settings.seeding import isolated
+from trpo.storage import pretrained
 from trpo.storage.files import load_contents
 from trpo.storage.layout import CHECKPOINT, POLICY
 from trpo.storage.spaces import space_from_plain
@@ -21,7 +22,9 @@ _STRUCTURE = ["hidden", "convolutions", "pad_images", "network", "memory", "prev
 
 
 def policy_path(path: str | os.PathLike[str]) -> Path:
-    """The file itself, or the latest policy in a run folder."""
+    """The file itself, the latest policy in a run folder, or the file of `pretrained:Name`."""
+    if (name := pretrained.name_in(path)) is not None:
+        return pretrained.file_of(name)
     path = Path(path).expanduser()
     if not path.is_dir():
         return path
@@ -34,7 +37,7 @@ def policy_path(path: str | os.PathLike[str]) -> Path:
 def load(
     path: str | os.PathLike[str], network: str | type | None = None, kwargs: dict[str, Any] | None = None
 ) -> Policy:
-    """The policy in a run folder, or in its policy.pt, best.pt or checkpoint.pt.
+    """The policy in a run folder, or in its policy.pt, best.pt or checkpoint.pt, or one such as `pretrained:Hopper`.
 
     A network class of your own is imported by its name. Pass it as `network` if that cannot be done,
     and its arguments as `kwargs` if they were not plain data.
@@ -64,20 +67,22 @@ def load(
     return policy
 
 
-def start_from(trained: Policy | str, policy: Policy) -> None:
+def as_policy(given: Policy | str, config: PolicyConfig) -> Policy:
+    """What `init_from` names."""
+    return given if isinstance(given, Policy) else load(given, config.network, config.kwargs)
+
+
+def start_from(trained: Policy, policy: Policy) -> None:
     """Give a new policy the weights and normalisers of a trained one. It keeps its own exploration noise."""
-    origin: object = "init_from"
-    if not isinstance(trained, Policy):
-        trained = load(origin := policy_path(trained), policy.config.network, policy.config.kwargs)
     trained.check_fits(policy.observation_layout, policy.action_layout)
     shapes, own_shapes = (
         {name: tensor.shape for name, tensor in each.state_dict().items()} for each in (trained, policy)
     )
-    names = ["activation"] * (policy.config.network is None) + _STRUCTURE * (shapes != own_shapes)
+    names = ["action_scale"] + ["activation"] * (policy.config.network is None) + _STRUCTURE * (shapes != own_shapes)
     if differing := [name for name in names if getattr(trained.config, name) != getattr(policy.config, name)]:
         settings = " ".join(f"policy.{name}={hydra_text(to_plain(trained.config)[name])}" for name in differing)
-        raise TrpoError(f"The policy in {origin} has {settings}. Set the same.")
-    _set_weights(policy, trained.state_dict(), origin)
+        raise TrpoError(f"The policy in init_from has {settings}. Set the same.")
+    _set_weights(policy, trained.state_dict(), "init_from")
     policy.set_std(policy.config.std)
 
 

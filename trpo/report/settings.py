@@ -44,7 +44,8 @@ def defaults(settings: Settings, env: str = NO_PRESET) -> Settings:
     """What the run's algo gives by default, with the preset of `env`."""
     try:
         algo, has_memory = str(settings.get("algo.name")), bool(settings.get("policy.memory"))
-        return by_override(preset_settings(env, algo, has_memory, settings.get("env.backend")))
+        has_limits = any(key.startswith("limits.") for key in settings)
+        return by_override(preset_settings(env, algo, has_memory, settings.get("env.backend"), has_limits))
     except TrpoError:  # An unknown algo has no defaults, so every setting has to be spelt out.
         return {}
 
@@ -62,8 +63,11 @@ def train_command(program: str, settings: Settings) -> str:
     """A line for a POSIX shell that trains with these settings."""
     presets = [f"env={hydra_text(settings['env.id'])}", algo_choice(settings)]
     changed = differing_keys([settings, defaults(settings, str(settings["env.id"]))])
-    if "games/ale.yaml" in further_defaults(settings["env.id"], settings.get("env.backend"), False):
+    if "games/ale.yaml" in further_defaults(settings["env.id"], settings.get("env.backend"), False, False):
         changed = list(dict.fromkeys([*changed, "env.wrappers"]))  # even none: unsaid, the game's own would apply
+    # Left unsaid, these would follow the task, and not stay at the default that the run had.
+    following = ["batch_steps", "noise_hold", "algo.max_kl", *["adapt_noise"] * ("policy.final_std" in changed)]
+    changed = list(dict.fromkeys([*changed, *following]))
     # Only a preset's kwargs can be done without.
     deleted = [f"~{key}" for key in changed if key not in settings and ".kwargs." in key]
     return f"{program} {shlex.join(presets + deleted + overrides(settings, changed))}"

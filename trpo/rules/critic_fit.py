@@ -57,6 +57,15 @@ class CriticFit:
         most_rows = self._most_sequences * len(states.first)
         return run_critic(self.critic, states.observations, states.first, states.critic_memory[0], most_rows)[0]
 
+    def follow_drift(self, batch: Batch, team: Team = ALONE) -> None:
+        """Add the batch's mean error to all values.
+
+        Where no episode terminates, nothing pins their level, and it drifts as the policy improves. Left to the
+        network, that drift would stretch its scale until the differences between states were lost in it.
+        """
+        errors = (batch.targets - batch.values)[batch.states.valid]
+        self.critic.targets.shift_by(Moments.of(errors.to(self.critic.lowest)).over(team).mean)
+
     def fit(
         self, batch: Batch, past: States | None = None, shuffler: torch.Generator | None = None, team: Team = ALONE
     ) -> float:

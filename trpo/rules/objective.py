@@ -75,6 +75,7 @@ class Objective:
         self._old: list[Described] = []
         self._linearised: list[Linearisation] = []
         gradients = self.params.new_zeros(len(scales), len(self.params))
+        std_slopes = self.params.new_zeros(len(scales), len(policy.log_std))
         for number, chunk in enumerate(self._chunks):
             linearised = Linearisation(partial(self._describe, chunk.states), self.params)
             self._old.append(old := Described(*linearised.outputs))
@@ -84,11 +85,14 @@ class Objective:
             moved = Described(*(tensor.detach().requires_grad_() for tensor in old))
             totals = [-self._gain(chunk, moved), *self._rises(chunk, moved)]
             is_kept = fisher_fraction == 1 and past is None and number < chunking.kept
-            for gradient, total in zip(gradients, totals, strict=True):
+            for gradient, std_slope, total in zip(gradients, std_slopes, totals, strict=True):
                 slopes = pull_back([total], [total.new_tensor(1 / self._rows)], moved, retain_graph=True)
                 gradient += linearised.pull_back(slopes, records=is_kept)
+                std_slope += slopes[1]
             self._linearised += [linearised] * is_kept
-        gradients = team.sum(gradients)
+        summed = team.sum(torch.cat([gradients, std_slopes], dim=1))
+        gradients, self.noise_slope = summed[:, : len(self.params)], -summed[0, len(self.params) :]
+        """Of the gain, in the log of each continuous dimension's noise, whether or not that is a parameter."""
         self._gradient, self.cost_gradients = gradients[0], gradients[1:]
         entropies = map(self._distribution.entropy, self._old)
         (self.entropy,) = self._means(

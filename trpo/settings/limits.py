@@ -21,7 +21,7 @@ def check_sizes(config: Config) -> None:
     check_limit("On this machine, workers", config.workers, most_processes)
     check_limit("On this machine, threads", config.threads, 4 * most_processes)
     check_limit("num_envs", config.num_envs, 131_072)
-    if config.num_envs > config.batch_steps and "batch_steps" not in config.unsaid:
+    if config.num_envs > config.batch_steps and not {"batch_steps", "num_envs"} & config.unsaid:
         raise TrpoError(f"num_envs={config.num_envs} is more than batch_steps={config.batch_steps}.")
     check_limit("eval.episodes", config.eval.episodes, MOST_EPISODES)
     check_limit("algo.cg_iters", config.algo.cg_iters, _MOST_ROUNDS)

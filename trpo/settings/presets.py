@@ -166,12 +166,27 @@ def compose_presets(
     return _compose(chosen, source.search_override(config_dir))
 
 
+def _read(file: str) -> Any:
+    return OmegaConf.to_container(OmegaConf.load(CONF / file))
+
+
+def names_set_by(chosen: Choices, files: Iterable[str]) -> set[str]:
+    """The built-in ones of these presets, and these further files of conf/."""
+    presets = [
+        f"{group}/{name}.yaml"
+        for group, choice in chosen
+        for name in choices(group)
+        if name in (choice, task_of(choice))
+    ]
+    return {name for file in (*presets, *files) for name in flatten(_read(file))}
+
+
 def with_defaults(settings: dict[str, Any], files: Iterable[str], said: Container[str] = ()) -> dict[str, Any]:
     """Composed settings, with these files of conf/ in place of each default that no preset and no user has set."""
     settings = {name: dict(value) if type(value) is dict else value for name, value in settings.items()}
     defaults = flatten(compose_presets((("env", NO_PRESET), ("algo", "trpo"))))
     for file in files:
-        given: Any = OmegaConf.to_container(OmegaConf.load(CONF / file))
+        given = _read(file)
         if "env" in given:
             _prepare_env(settings["env"], given.pop("env"), said)
         for name, value in flatten(given).items():
@@ -190,7 +205,7 @@ def _prepare_env(env: dict[str, Any], usual: dict[str, Any], said: Container[str
             env.update(usual, kwargs=usual["kwargs"] | own)
 
 
-def further_defaults(env: object, backend: object, has_memory: bool) -> list[str]:
+def further_defaults(env: object, backend: object, has_memory: bool, has_limits: bool) -> list[str]:
     """The files that hold them, the strongest first. One serves all the games of a suite."""
     games, name = [], env.rpartition(":")[2] if isinstance(env, str) else ""
     if backend == "envpool":
@@ -201,11 +216,16 @@ def further_defaults(env: object, backend: object, has_memory: bool) -> list[str
         games = ["atari", "ale"]
     elif name.startswith("MinAtar/"):
         games = ["minatar"]
-    return [*(f"games/{game}.yaml" for game in games), *["with_memory.yaml"] * has_memory]
+    features = ["with_memory.yaml"] * has_memory + ["with_limits.yaml"] * has_limits
+    return [*(f"games/{game}.yaml" for game in games), *features]
 
 
-def preset_settings(env: str, algo: str = "trpo", has_memory: bool = False, backend: object = None) -> dict[str, Any]:
+def preset_settings(
+    env: str, algo: str = "trpo", has_memory: bool = False, backend: object = None, has_limits: bool = False
+) -> dict[str, Any]:
     """The settings that `env=` and `algo=` give when nothing else is set, but for a game's wrappers."""
     settings = compose_presets((("env", env), ("algo", algo)))
     settings["algo"]["name"] = algo
-    return resolve(with_defaults(settings, further_defaults(env, backend, has_memory), said=["env.wrappers"]))
+    return resolve(
+        with_defaults(settings, further_defaults(env, backend, has_memory, has_limits), said=["env.wrappers"])
+    )

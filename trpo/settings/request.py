@@ -21,6 +21,7 @@ from trpo.settings.presets import (
     compose_presets,
     further_defaults,
     is_own_rule,
+    names_set_by,
     reading_settings,
     task_of,
     with_defaults,
@@ -57,9 +58,7 @@ class Request:
     def resolved(self) -> dict[str, Any]:
         with reading_settings():
             settings = resolve(self.settings)
-            has_memory = _at(settings, ("policy", "memory")) not in (0, _ABSENT)
-            files = further_defaults(_at(settings, ENV_ID), _at(settings, ("env", "backend")), has_memory)
-            if self.has_defaults and files:
+            if self.has_defaults and (files := _further_defaults(settings)):
                 return resolve(with_defaults(self.settings, files, self._said_names()))
             return settings
 
@@ -76,7 +75,9 @@ class Request:
             raise TrpoError('Name an env: a preset such as "CartPole", an id, or a callable that makes one.')
         config = parse(Config, settings, read=lambda name, value: restore(value, find))
         if self.has_defaults:
-            config = replace(config, unsaid=frozenset(setting_names()) - self._said_names())
+            unsaid = frozenset(setting_names()) - self._said_names()
+            tuned = names_set_by(self.choices, _further_defaults(settings))
+            config = replace(config, unsaid=unsaid, untuned=unsaid - tuned)
         check_sizes(config)
         return config
 
@@ -102,6 +103,12 @@ class Request:
         for place in said:
             _copy_setting(self.settings, settings, place)
         return replace(self, settings=settings, has_defaults=False)
+
+
+def _further_defaults(settings: dict[str, Any]) -> list[str]:
+    has_memory, limits = _at(settings, ("policy", "memory")) not in (0, _ABSENT), _at(settings, ("limits",))
+    has_limits = isinstance(limits, dict) and any(limit is not None for limit in limits.values())
+    return further_defaults(_at(settings, ENV_ID), _at(settings, ("env", "backend")), has_memory, has_limits)
 
 
 def _change_method(settings: dict[str, Any], method: Any) -> None:

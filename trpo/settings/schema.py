@@ -52,6 +52,8 @@ class Settings:
     """The stored form of each setting that holds a `${oc.env:...}`. It is no setting itself."""
     unsaid: frozenset[str] = field(default=frozenset(), kw_only=True, compare=False, repr=False)
     """Of a new run's `Config`, the dotted names that came from the defaults or a built-in preset."""
+    untuned: frozenset[str] = field(default=frozenset(), kw_only=True, compare=False, repr=False)
+    """Those of them that came from conf/config.yaml itself."""
 
     def names(self) -> list[str]:
         return [each.name for each in fields(self) if each.name not in Settings.__annotations__]
@@ -106,6 +108,7 @@ class NetworkConfig(Settings):
 class PolicyConfig(NetworkConfig):
     std: Annotated[float, POSITIVE]
     final_std: Annotated[float | None, or_null(POSITIVE)]
+    action_scale: Annotated[float | None, or_null(POSITIVE)]
     memory: Annotated[int, whole(0)]
     previous_action: Annotated[bool, FLAG]
 
@@ -141,6 +144,8 @@ class Config(Settings):
     sequence_steps: Annotated[int, COUNT]
     past_batches: Annotated[int, whole(0)]
     noise_hold: Annotated[float, number("a number of at least 1", lambda x: x >= 1)]
+    adapt_noise: Annotated[bool, FLAG]
+    stagger: Annotated[bool, FLAG]
     normaliser_steps: Annotated[int | None, or_null(COUNT)]
     normaliser_min_std: Annotated[float, NOT_NEGATIVE]
     workers: Annotated[int, COUNT]

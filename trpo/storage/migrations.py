@@ -32,10 +32,13 @@ ADDED_SETTINGS: dict[str, Any] = {
     "critic.pad_images": False,
     "policy.convolutions": None,
     "critic.convolutions": None,
+    "policy.action_scale": None,
     "policy.memory": 0,
     "policy.previous_action": True,
     "sequence_steps": 16,
     "limits": {},
+    "adapt_noise": False,
+    "stagger": False,
     "eval.deterministic": True,
     "eval.env_kwargs": {},
 }

@@ -120,7 +120,8 @@ def lead(learner: Learner, stopwatch: Stopwatch) -> Iterator[Update]:
         seconds = stopwatch.read()
         rate = (state.steps - steps_before) / (seconds - seconds_before)
         metrics = {"step": state.steps, "seconds": seconds, **metrics, "time/steps_per_second": rate}
-        update = Update(learner, metrics, health.review(metrics, state.steps >= config.total_steps))
+        warnings = learner.warnings * (not steps_before) + health.review(metrics, state.steps >= config.total_steps)
+        update = Update(learner, metrics, warnings)
         try:
             yield update
         finally:

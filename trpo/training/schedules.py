@@ -1,9 +1,16 @@
 """What changes over a run, as functions of the steps taken so far."""
 
+from torch import Tensor
+
 from trpo.settings.schema import Config
 
 _HOLDING_SHARE = 1 / 3
 """Held noise biases the gradient, so it is for the first part of a run only."""
+_WORTH_PAYING = 0.06
+"""What a dimension's noise may cost, in standard deviations of the advantage for each factor of e."""
+_NOISE_RATE, _LONGEST_MOVE = 0.5, 0.5
+_LEAST_SHARE = 0.01
+"""At the run's end. Early on there is less room: until a goal is found, all noise looks like waste."""
 
 
 def max_kl(config: Config, steps: int) -> float:
@@ -14,6 +21,14 @@ def std(config: Config, steps: int) -> float | None:
     """None when the policy learns its own."""
     first, last = config.policy.std, config.policy.final_std
     return None if last is None else first * (last / first) ** (steps / config.total_steps)
+
+
+def noise_share(config: Config, steps: int, share: Tensor, slope: Tensor) -> Tensor:
+    """The share of `std` that each dimension gets next: less while its noise plainly costs reward, else more."""
+    if not config.adapt_noise:
+        return share
+    move = (_NOISE_RATE * (slope + _WORTH_PAYING)).nan_to_num().clamp(-_LONGEST_MOVE, _LONGEST_MOVE)
+    return (share * move.exp()).clamp(_LEAST_SHARE ** (steps / config.total_steps), 1)
 
 
 def noise_hold(config: Config, steps: int) -> float:

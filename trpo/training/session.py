@@ -14,12 +14,14 @@ from gymnasium.vector.utils import CloudpickleWrapper
 from trpo.envs.contract import Envs
 from trpo.envs.source import EnvSource
 from trpo.errors import TrpoError
-from trpo.models.policy_file import start_from
+from trpo.models.policy import Policy
+from trpo.models.policy_file import as_policy, start_from
 from trpo.settings.names import working_directory_importable
 from trpo.settings.schema import Config
 from trpo.settings.seeding import Stream, isolated
 from trpo.team.processes import Workers, under_torchrun
 from trpo.team.ranks import Team, local_team, torchrun_team
+from trpo.training.action_scale import Finding, find_action_scale
 from trpo.training.devices import learning_device, own_device
 from trpo.training.loop import follow_orders
 from trpo.training.sizing import chosen_settings, with_settings
@@ -97,13 +99,28 @@ def _open_envs(job: Job, team: Team) -> Envs:
         return job.source.open(team.share_of(config.num_envs), config.threads, partial(observed_by_either, config))
 
 
+def _action_scale(config: Config, trained: Policy | None, envs: Envs, team: Team) -> Finding:
+    """A `policy.std` of the user's is meant for the bounds as they are."""
+    if "policy.action_scale" not in config.unsaid:
+        return Finding()
+    if config.init_from is not None:
+        return Finding(team.broadcast(None if trained is None else trained.config.action_scale))
+    return find_action_scale(envs, config, team) if "policy.std" in config.unsaid else Finding()
+
+
 @contextmanager
 def start_learner(job: Job, team: Team) -> Iterator[Learner]:
     config = job.config
     with own_device(config.device, team.rank) as asked, _open_envs(job, team) as envs:
         team.use_gpus(device := learning_device(asked, envs))
         envs.watch_costs(config.limits)
-        chosen = chosen_settings(config, sum(team.gather(envs.count)), envs.observation_layout.space)
+        chosen = chosen_settings(
+            config, sum(team.gather(envs.count)), envs.observation_layout.space, envs.action_layout
+        )
+        starts_from = config.init_from is not None and job.state is None
+        trained = as_policy(config.init_from, config.policy) if starts_from and team.rank == 0 else None
+        scale, warning = _action_scale(with_settings(config, chosen), trained, envs, team)
+        chosen |= {} if scale is None else {"policy.action_scale": scale}
         config = with_settings(config, chosen)
         state = State(config, envs, device, team.size)
         if job.state is not None:
@@ -113,11 +130,11 @@ def start_learner(job: Job, team: Team) -> Iterator[Learner]:
                 raise TrpoError(
                     f"The env's spaces or the networks have changed since the checkpoint. {error}"
                 ) from None
-        elif config.init_from is not None:
-            if team.rank == 0:
-                start_from(config.init_from, state.policy)
+        elif starts_from:
+            if trained is not None:
+                start_from(trained, state.policy)
             state.policy.load_state_dict(team.broadcast(state.policy.state_dict()))
-        learner = Learner(config, state, envs, team, chosen)
+        learner = Learner(config, state, envs, team, chosen, [warning] if warning else [])
         try:
             yield learner
         except torch.OutOfMemoryError:

@@ -1,7 +1,8 @@
-"""Settings that follow the envs, and so are known only once those are open. What the user set stays as it is."""
+"""Settings that follow the task, and so are known only once its envs are open. What the user set stays as it is."""
 
+import math
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from gymnasium import Space
@@ -13,7 +14,10 @@ from trpo.settings.schema import Config, NetworkConfig
 
 _STEPS_PER_ENV = 24
 """With fewer, advantages are little more than the critic's guess."""
-_USUAL_BATCH = 2048
+_USUAL_BATCH, _USUAL_RUN = 2048, 1e6
+_FEW_DIMENSIONS = 3
+"""The KL is a sum over action dimensions, so past this many its bound grows."""
+_HOLD = 3
 _LARGEST_KL = 0.1
 _FEWEST_UPDATES = 100
 _LONG_EPISODE = 2000
@@ -23,6 +27,28 @@ _CRITIC_STEPS, _CRITIC_RATE, _USUAL_WIDTH = 96, 6e-3, 64
 _CHEAP_IMAGE = 150_000
 """Multiplications for an observation, up to which a network gets the same effort as one without images."""
 _FEWEST_FISHER_ROWS, _FEWEST_EPOCHS = 200, 2
+
+
+def _for_the_task(config: Config, envs: int, actions: Layout, has_images: bool) -> dict[str, Any]:
+    """In place of plain defaults only: a preset knows its task better."""
+    continuous = sum(leaf.size for leaf in actions.leaves if leaf.kind != "choices")
+    has_schedule = continuous and config.policy.final_std is not None
+
+    # A longer run goes half into more updates and half into better ones. Choices harden on too small a batch.
+    doublings = round(math.log2(config.total_steps / _USUAL_RUN) / 2)
+    batch = round(_USUAL_BATCH * 2 ** min(max(doublings, -1 if continuous else 0), 0 if has_images else 2))
+    wanted = {
+        "batch_steps": batch if batch >= envs * _STEPS_PER_ENV else _USUAL_BATCH,
+        "algo.max_kl": round(min(config.algo.max_kl * max(continuous / _FEW_DIMENSIONS, 1) ** 0.5, _LARGEST_KL), 3),
+        "noise_hold": _HOLD if has_schedule else 1,  # it would bias the gradient of learned noise
+        "adapt_noise": not has_schedule or "policy.final_std" in config.unsaid,
+    }
+    return {name: value for name, value in wanted.items() if name in config.untuned}
+
+
+def _for_little_noise(config: Config) -> dict[str, Any]:
+    """A small `policy.std` must not rise to the usual final one."""
+    return {"policy.final_std": config.policy.final_std and min(config.policy.final_std, config.policy.std / 2)}
 
 
 def _for_many_envs(config: Config, envs: int, has_images: bool) -> dict[str, Any]:
@@ -45,16 +71,12 @@ def _for_a_wide_batch(config: Config, batch: int, has_images: bool) -> dict[str,
     policy, critic = config.policy, config.critic
     minibatch = max(critic.minibatch, _FEWEST_EPOCHS * batch // _CRITIC_STEPS)
     minibatch = minibatch if "critic.minibatch" in config.unsaid else critic.minibatch
-    # Noise costs too, so under limits more of it would use up the budget.
-    std = max(policy.std, 1.0) if "policy.std" in config.unsaid and not config.limits else policy.std
     rate = _CRITIC_RATE * (_USUAL_WIDTH / max([_USUAL_WIDTH, *critic.hidden])) ** 0.5
     is_plain_mlp = critic.network is None and not policy.memory and not has_images
     return {
         "gae_lambda": max(config.gae_lambda, 0.95),
         "past_batches": 0,
         "algo.fisher_fraction": min(config.algo.fisher_fraction, max(round(_USUAL_BATCH / batch, 1), 0.1)),
-        "policy.std": std,
-        "policy.final_std": policy.final_std and max(policy.final_std, 0.3 * (std > policy.std)),
         "critic.gae_lambda": 1.0,
         "critic.lr": max(critic.lr, round(rate, 4)) if is_plain_mlp else critic.lr,
         "critic.epochs": min(critic.epochs, max(round(_CRITIC_STEPS * minibatch / batch), _FEWEST_EPOCHS)),
@@ -79,12 +101,20 @@ def _for_costly_networks(config: Config, space: Space) -> dict[str, Any]:
     }
 
 
-def chosen_settings(config: Config, envs: int, space: Space) -> dict[str, Any]:
-    """Those that are to change for that many envs over all workers and their observations, by their dotted names."""
+def chosen_settings(config: Config, envs: int, space: Space, actions: Layout) -> dict[str, Any]:
+    """Those that are to change for that many envs over all workers and their spaces, by their dotted names."""
     has_images = any(leaf.kind == "image" for leaf in Layout(space, "observation").leaves)
-    chosen = _changes(config, _for_many_envs(config, envs, has_images))
-    config = with_settings(config, chosen)
-    return chosen | _changes(config, _for_costly_networks(config, space))
+    rules = (
+        partial(_for_the_task, envs=envs, actions=actions, has_images=has_images),
+        _for_little_noise,
+        partial(_for_many_envs, envs=envs, has_images=has_images),
+        partial(_for_costly_networks, space=space),
+    )
+    chosen: dict[str, Any] = {}
+    for rule in rules:
+        so_far = with_settings(config, chosen)
+        chosen |= _changes(so_far, rule(so_far))
+    return chosen
 
 
 def _changes(config: Config, wanted: dict[str, Any]) -> dict[str, Any]:
@@ -102,7 +132,8 @@ def updates_in_a_long_episode(config: Config, envs: int) -> int:
 
 def as_the_env_would_have(config: Config, source: EnvSource, workers: int) -> Config:
     """Known before it is opened: a factory's own number of envs, and what a simulator's policy is meant to see."""
-    return with_settings(config, _changes(config, source.usual_settings(workers)))
+    usual = {"num_envs": max(min(config.num_envs, config.batch_steps), workers)} | source.usual_settings(workers)
+    return with_settings(config, _changes(config, usual))
 
 
 def with_settings(config: Config, chosen: dict[str, Any]) -> Config:

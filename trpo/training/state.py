@@ -73,6 +73,7 @@ class State:
         """Whether each rank keeps its own rows through an update."""
         self.fit = CriticFit(self.critic.to(self.device), config.critic, self.critic_chunking.sequences)
         self.past, self.budget = Past(), Budget.blank(len(config.limits))
+        self.noise_share = torch.ones(len(policy.log_std), dtype=torch.float64)
         self.steps = self.updates = 0
         self.stopped_under: int | None = None
         """The `total_steps` under which a hook ended the run. With another, it may go on."""
@@ -90,6 +91,7 @@ class State:
             "rule": _to_plain(self.rule_state),
             "past": {"states": states and states._asdict(), "batches_seen": self.past.batches_seen},
             "budget": self.budget._asdict(),
+            "noise_share": self.noise_share,
         }
 
     def restore(self, snapshot: Snapshot) -> None:
@@ -101,6 +103,7 @@ class State:
         past = to_device(snapshot["past"], self.device)
         self.past = Past(past["states"] and States(**past["states"]), past["batches_seen"])
         self.budget = self.budget._replace(**snapshot.get("budget", {}))
+        self.noise_share = snapshot.get("noise_share", self.noise_share)
 
     def policy_at(self, snapshot: Snapshot) -> Policy:
         policy = copy.deepcopy(self._spare)

@@ -11,6 +11,7 @@ from trpo.envs.contract import Envs
 from trpo.errors import TrpoError
 from trpo.experience.batch import Batch, States, make_batch, observations_of, real_rows
 from trpo.experience.rollout import Collector, Rollout
+from trpo.experience.stagger import Stagger
 from trpo.experience.tally import Scorekeeper, task_metrics
 from trpo.experience.trees import join, select, to_device
 from trpo.models.moments import Moments
@@ -37,8 +38,11 @@ _SAMPLED_STEPS = 256
 class Learner:
     """One worker's envs, and the update that takes a `State` from one batch to the next."""
 
-    def __init__(self, config: Config, state: State, envs: Envs, team: Team, chosen: dict[str, Any]) -> None:
-        """`chosen` are the settings in `config` that followed the envs."""
+    def __init__(
+        self, config: Config, state: State, envs: Envs, team: Team, chosen: dict[str, Any], warnings: Sequence[str] = ()
+    ) -> None:
+        """`chosen` are the settings in `config` that followed the envs, and `warnings` came up in choosing them."""
+        self.warnings = list(warnings)
         self.config, self.state, self.envs, self.team, self.chosen = config, state, envs, team, chosen
         counts = team.gather(envs.count)
         self.all_envs, envs.first_number = sum(counts), sum(counts[: team.rank])
@@ -58,6 +62,7 @@ class Learner:
         with isolated(config.seed, Stream.ENVS, state.updates, self.team.rank):
             envs.reset(seeds[envs.first_number :][: envs.count])
         self._collector = Collector(state.policy, envs)
+        self._stagger = Stagger((envs.first_number + torch.arange(envs.count)) / self.all_envs)
         self._critic_memory = torch.zeros(envs.count, config.policy.memory, dtype=torch.float32, device=state.device)
 
     def _catch_up(self, steps: int, quiet: int) -> None:
@@ -85,7 +90,7 @@ class Learner:
             share, self._critic_memory = make_batch(
                 rollout._replace(valid=explored), state.critic, self._critic_memory, config, state.critic_chunking.rows
             )
-            metrics = self._learn(share, excess)
+            metrics = self._learn(share, excess, any(tally.terminates for tally in tallies))
             state.policy.masked |= any(tally.masked for tally in tallies)
             state.steps, state.updates = state.steps + sum(tally.steps for tally in tallies), state.updates + 1
         times = {"time/collect": collected - began, "time/update": time.perf_counter() - collected}
@@ -94,11 +99,14 @@ class Learner:
     def _collect(self, quiet: int) -> Rollout:
         config, state = self.config, self.state
         if (std := schedules.std(config, state.steps)) is not None:
-            state.policy.set_std(std)
+            state.policy.set_std(std * state.noise_share)
         steps = -(-schedules.batch_steps(config, state.steps, self.all_envs) * self.envs.count // self.all_envs)
         if self.envs.is_disturbed:
             self._catch_up(steps, quiet)
-        return self._collector.collect(steps, schedules.noise_hold(config, state.steps), quiet)
+        rollout = self._collector.collect(steps, schedules.noise_hold(config, state.steps), quiet)
+        if config.stagger:
+            self._collector.restart(self._stagger.due(rollout))
+        return rollout
 
     def _set_blank_normalisers(self, rollout: Rollout) -> None:
         """A new policy takes its first batch blind, and has nothing yet that this could spoil."""
@@ -107,15 +115,16 @@ class Learner:
                 observations = real_rows(observations_of(rollout, self.config.policy.memory), rollout.valid)
                 encoder.normalise_by(observations, self.config.normaliser_min_std, self.team)
 
-    def _learn(self, share: Batch, excess: list[float]) -> Metrics:
+    def _learn(self, share: Batch, excess: list[float], terminates: bool) -> Metrics:
         """Either all ranks do both jobs, each on its own rows, or two ranks get all the rows and do a job each."""
         state, team = self.state, self.team
         shares = [share] if state.is_shared else to_device(team.gather(share, 2), state.device)
         batch, latest = join(shares), [select(each.states, slice(-self.envs.count, None)) for each in shares]
-        jobs = partial(self._step_policy, batch, latest, excess), partial(self._fit_critic, batch)
+        jobs = partial(self._step_policy, batch, latest, excess), partial(self._fit_critic, batch, terminates)
         results = team.broadcast([job() for job in jobs]) if state.is_shared else team.divide(*jobs)
-        (weights, policy_metrics), (fit, critic_metrics) = results
-        state.policy.load_state_dict(weights)
+        (stepped, policy_metrics), (fit, critic_metrics) = results
+        state.policy.load_state_dict(stepped["weights"])
+        state.noise_share = schedules.noise_share(self.config, state.steps, state.noise_share, stepped["noise_slope"])
         state.fit.load(fit)
         state.past = state.past.including(batch.states, self.config.past_batches, self._sampler(Stream.PAST))
         return policy_metrics | critic_metrics
@@ -153,13 +162,16 @@ class Learner:
             raise TrpoError(f"policy.network has a layer that torch cannot differentiate twice: {error}") from None
         finally:
             policy.to(state.acting_device)
-        return policy.state_dict(), metrics | {"time/policy": time.perf_counter() - began}
+        stepped = {"weights": policy.state_dict(), "noise_slope": objective.noise_slope.cpu()}
+        return stepped, metrics | {"time/policy": time.perf_counter() - began}
 
-    def _fit_critic(self, batch: Batch) -> Learned:
+    def _fit_critic(self, batch: Batch, terminates: bool) -> Learned:
         config, state, network, began = self.config, self.state, self.state.critic.network, time.perf_counter()
         sampler, valid, crew = self._sampler(Stream.CRITIC_FIT), batch.states.valid, self._crew
         if network.observe(batch.states.real_observations(), config.normaliser_steps, crew):
             network.adapt(self._sample(batch, sampler).real_observations(), min_std=config.normaliser_min_std)
+        if not terminates:
+            state.fit.follow_drift(batch, crew)
         metrics = {"critic/loss": state.fit.fit(batch, state.past.states, sampler, crew)}
         both = torch.stack([batch.targets[..., 0], (batch.targets - batch.values)[..., 0]], dim=2)
         targets, errors = Moments.of(both[valid]).over(crew).std.tolist()
