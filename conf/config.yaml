@@ -19,7 +19,7 @@ limits: {}               # limits.cost=25 keeps the mean episode total of info["
 sequence_steps: 16       # with policy.memory: gradients reach back about this far in time
 past_batches: 20         # updates also protect the states of about this many earlier batches; 0 is off
 noise_hold: 1            # steps that an env keeps its noise for at first, fading to 1; continuous actions get 3
-adapt_noise: true        # lowers continuous noise where it plainly costs reward; off if you set policy.final_std
+adapt_noise: true        # lowers continuous noise where it plainly costs reward; by default, off if you set policy.final_std
 stagger: true            # envs whose episodes would stay in step each have one cut short, at another stage
 normaliser_steps: null   # the observation normalisers stop adapting after this many; null never stops
 normaliser_min_std: 0    # readings that vary less than this, in their own units, are scaled as if they varied by it

@@ -1,8 +1,10 @@
 # @package _global_
 gae_lambda: 0.9
+noise_hold: 1
 algo:
   max_kl: 0.06
   cg_iters: 20
   fisher_fraction: 0.5
 policy:
-  std: 0.6
+  std: 0.55
+  final_std: 0.22

@@ -21,6 +21,8 @@ from trpo.report.ranking import rank
 from trpo.report.runs import read_runs
 from trpo.settings.presets import preset_settings
 
+FOLLOWING = "batch_steps=2048 noise_hold=1 algo.max_kl=0.03 policy.action_scale=null"
+
 
 @pytest.fixture
 def sweep(tmp_path):
@@ -82,7 +84,7 @@ def test_groups_are_ranked_with_intervals_over_seeds(add_run, report):
     expected = scipy.stats.bootstrap([scores], np.mean, method="percentile", rng=0).confidence_interval
     assert (float(rows[0]["mean_low"]), float(rows[0]["mean_high"])) == pytest.approx(expected, abs=2)
     assert text.index("gamma=0.6") < text.index("gamma=0.5")
-    assert "\ntrpo-train env=Some-v0 algo=trpo gamma=0.6 batch_steps=2048 noise_hold=1 algo.max_kl=0.03\n" in text
+    assert f"\ntrpo-train env=Some-v0 algo=trpo gamma=0.6 {FOLLOWING}\n" in text
 
 
 @pytest.mark.parametrize(
@@ -206,10 +208,7 @@ def test_an_output_folder_that_cannot_be_made_is_one_message(add_run):
 def test_in_the_checkout_the_command_names_the_script(add_run, report, monkeypatch):
     monkeypatch.chdir(ROOT)
     add_run()
-    assert (
-        "\npython scripts/train.py env=Some-v0 algo=trpo batch_steps=2048 noise_hold=1 algo.max_kl=0.03\n"
-        in report()[0]
-    )
+    assert f"\npython scripts/train.py env=Some-v0 algo=trpo {FOLLOWING}\n" in report()[0]
 
 
 def test_wrappers_are_compared_when_asked_but_evaluation_envs_never(add_run, report):

@@ -41,7 +41,7 @@ def scale_found(task, **settings):
 
 def test_wide_bounds_learn_as_tight_ones_do_and_are_named():
     tight = last_update(Aim, **SMALL).policy
-    with pytest.warns(UserWarning, match=r"too wide to learn from: they span ±100.*policy\.action_scale"):
+    with pytest.warns(UserWarning, match=r"too wide to learn from: they reach 100 .*policy\.action_scale"):
         wide = last_update(partial(Aim, 100), **SMALL).policy
     assert trpo.evaluate(tight, Aim).mean > -0.02
     assert trpo.evaluate(wide, partial(Aim, 100)).mean > -0.02

@@ -107,3 +107,10 @@ def test_a_run_on_images_stores_its_effort():
 def test_many_envs_get_the_time_for_an_episode_before_a_warning():
     settings = {"num_envs": 128, "batch_steps": 256, "total_steps": 3072, "critic": {"epochs": 1}}
     assert not any(update.warnings for update in trpo.iterate(lambda: gym.make_vec("MountainCar-v0", 128), **settings))
+
+
+def test_a_preset_that_builds_on_a_built_in_one_keeps_its_tuning(tmp_path):
+    (tmp_path / "env").mkdir()
+    (tmp_path / "env" / "Mine.yaml").write_text("defaults: [HalfCheetah]\nenv: {id: Pendulum-v1}")
+    config, actions = load_config("Mine", {"config_dir": tmp_path}), Layout(gym.spaces.Box(-1, 1, (12,)), "action")
+    assert chosen_settings(config, 16, gym.spaces.Box(0, 1, (3,)), actions) == {"algo.max_kl": 0.06}

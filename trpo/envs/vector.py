@@ -17,7 +17,7 @@ from trpo.envs.pool import Pool
 from trpo.envs.seeds import replace_generators
 from trpo.envs.spaces import Arrays, Misfit
 from trpo.envs.wrapping import is_gymnasiums, layers, replaced
-from trpo.errors import TrpoError
+from trpo.errors import TrpoError, describe
 
 FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 """Where the info of an env that resets in the same step holds an episode's last observation."""
@@ -137,6 +137,10 @@ class Vector(Envs):
             self._reset_some(chosen)
         except Misfit as misfit:
             raise self._fault(None, misfit) from None
+        except Exception as error:
+            raise TrpoError(
+                f"The vector env failed to reset only some of its envs: {describe(error)}. Set stagger=false."
+            ) from error
         self._valid = self._valid | chosen
         self._check()
         return True

@@ -20,14 +20,14 @@ class Tally(NamedTuple):
     reports_success: bool
     masked: bool
     terminates: bool
-    """Whether any episode so far has ended other than by running out of time."""
+    """Whether any episode ended other than by running out of time."""
 
 
 class Scorekeeper:
     """Carries the totals of unfinished episodes from one rollout to the next."""
 
     def __init__(self, envs: Envs) -> None:
-        self._envs, self._reports_success, self._terminates = envs, False, False
+        self._envs, self._reports_success = envs, False
         self._unfinished = torch.zeros(envs.count, 2 + len(envs.cost_keys), dtype=torch.float64, device=envs.device)
 
     @property
@@ -55,14 +55,13 @@ class Scorekeeper:
         )
 
         self._reports_success |= bool(reports[-1])
-        self._terminates |= bool(terminations)
         # Some envs mention success only when there is one.
         totals = {"episode/return": earned, "episode/length": length, "episode/success": infos[-1]}
         totals |= {f"cost/{key}": total for key, total in zip(envs.cost_keys, costs, strict=True)}
         sums = {name: (total, int(episodes)) for name, total in totals.items()}
         sums |= {f"info/{key}": (infos[column], int(reports[column])) for column, key in enumerate(envs.info_keys)}
         return Tally(
-            int(steps), (lowest, highest), sums, self._reports_success, envs.masks is not None, self._terminates
+            int(steps), (lowest, highest), sums, self._reports_success, envs.masks is not None, bool(terminations)
         )
 
 

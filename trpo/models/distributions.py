@@ -51,7 +51,7 @@ class Gaussian(nn.Module):
         # Half a unit more at each end gives every whole number an equal share of the range.
         radius = np.where(bounded, (last - first + (not self._dtype.is_floating_point)) / 2, 1)
         if scale is not None:
-            is_narrowed = radius > scale
+            is_narrowed = bounded & (radius > scale)
             centre = np.where(is_narrowed, np.clip(0, first + scale, last - scale), centre)
             radius = np.where(is_narrowed, scale, radius)
         self._is_unit = bool(self._dtype == torch.float32 and ((low == -1) & (high == 1) & (radius == 1)).all())

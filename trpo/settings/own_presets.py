@@ -17,6 +17,7 @@ from trpo.errors import TrpoError
 from trpo.settings.hydra_text import hydra_text
 
 OWN = "<from a preset of the user's>"
+INHERITED = "presets that they build on"
 _MOST_BYTES = 1 << 18
 _MOST_VALUES = 20_000
 
@@ -47,7 +48,10 @@ class OwnPresets(FileConfigSource):
 
 
 class MarkedPresets(OwnPresets):
-    """With OWN for every value. Composing with these shows which settings the user's files decide."""
+    """With OWN for every value. Composing with these shows which settings the user's files decide.
+
+    Under INHERITED is the group of each name in their defaults lists.
+    """
 
     @staticmethod
     def scheme() -> str:
@@ -61,6 +65,7 @@ class MarkedPresets(OwnPresets):
         written: Any = OmegaConf.to_container(loaded.config)
         loaded.config = DictConfig(
             {key: value if key in ("defaults", "hydra") else marked(value) for key, value in written.items()}
+            | {INHERITED: {str(name): config_path.partition("/")[0] for name in written.get("defaults") or ()}}
         )
         return loaded
 

@@ -12,7 +12,7 @@ from omegaconf import DictConfig, ListConfig
 from trpo.errors import TrpoError
 from trpo.settings.limits import check_sizes
 from trpo.settings.names import find
-from trpo.settings.own_presets import OWN, MarkedPresets
+from trpo.settings.own_presets import INHERITED, OWN, MarkedPresets
 from trpo.settings.plain import restore, store_by_name, texts_in
 from trpo.settings.presets import (
     NO_PRESET,
@@ -76,7 +76,7 @@ class Request:
         config = parse(Config, settings, read=lambda name, value: restore(value, find))
         if self.has_defaults:
             unsaid = frozenset(setting_names()) - self._said_names()
-            tuned = names_set_by(self.choices, _further_defaults(settings))
+            tuned = names_set_by((*self.choices, *self._inherited()), _further_defaults(settings))
             config = replace(config, unsaid=unsaid, untuned=unsaid - tuned)
         check_sizes(config)
         return config
@@ -86,10 +86,14 @@ class Request:
 
     def said(self) -> list[Place]:
         """What the user set, by an override or in a preset of their own."""
-        if self.config_dir is None:
-            return list(self.given)
-        marked = compose_presets(self.choices, self.config_dir, MarkedPresets)
-        return [*(place for place in places_in(marked) if _at(marked, place) == OWN), *self.given]
+        return [*(place for place in places_in(self._marked) if _at(self._marked, place) == OWN), *self.given]
+
+    def _inherited(self) -> Choices:
+        return tuple((group, name) for name, group in self._marked.get(INHERITED, {}).items())
+
+    @cached_property
+    def _marked(self) -> dict[str, Any]:
+        return {} if self.config_dir is None else compose_presets(self.choices, self.config_dir, MarkedPresets)
 
     def over(self, stored: Mapping[str, Any], not_inherited: Iterable[str]) -> "Request":
         """What the user said, laid over a run's settings in place of the defaults and the built-in presets."""

@@ -30,6 +30,15 @@ _STEADY = 0.4
 """Of the rewards' spread. A smaller loss may be luck, as when random play happens to drift backwards."""
 _OPENING = 8
 """Steps for which two plays can be compared, before they drift apart whatever their actions."""
+_NARROWED = (
+    "The action bounds are too wide to learn from: they reach {widest:g} from their middle, and random actions much "
+    "larger than {scale:g} gain nothing. The policy explores at that size, near 0, and may still go beyond. "
+    "To choose for yourself, narrow the env's action_space or set policy.action_scale."
+)
+_DOUBTFUL = (
+    "The action bounds reach {widest:g} from their middle, and the policy explores across them. If good actions are "
+    "far smaller, that is too wide to learn from: narrow the env's action_space, or set policy.action_scale."
+)
 
 
 class Finding(NamedTuple):
@@ -55,18 +64,8 @@ def find_action_scale(envs: Envs, config: Config, team: Team) -> Finding:
         play = cache(partial(_play, envs, config, team))
         needless = _first_harmful(sizes, play) or _first_clipped(sizes, play)
         if needless and (scale := sizes[sizes.index(needless) - 1]) * _TOO_WIDE <= widest:
-            return Finding(
-                scale,
-                f"The action bounds are too wide to learn from: they span ±{widest:g}, and random actions much past "
-                f"±{scale:g} gain nothing. The policy explores as if they were ±{scale:g}, and may still go beyond. "
-                "To choose for yourself, narrow the env's action_space or set policy.action_scale.",
-            )
-    if widest >= _SUSPECT:
-        return Finding(
-            warning=f"The action bounds span ±{widest:g}, and the policy explores across them. If good actions are far "
-            "smaller, that is too wide to learn from: narrow the env's action_space, or set policy.action_scale."
-        )
-    return Finding()
+            return Finding(scale, _NARROWED.format(widest=widest, scale=scale))
+    return Finding(warning=_DOUBTFUL.format(widest=widest) if widest >= _SUSPECT else None)
 
 
 def _first_harmful(sizes: list[float], play: Callable[[float], _Play]) -> float | None:
@@ -91,13 +90,13 @@ def _first_clipped(sizes: list[float], play: Callable[[float], _Play]) -> float 
 
 
 def _play(envs: Envs, config: Config, team: Team, size: float) -> _Play:
-    """Each size gets the same starts and the same draws."""
+    """Each size gets the same starts and draws. So does each seed, or the runs of a sweep might differ in a setting."""
     blind = replace(config.policy, action_scale=size or 1, network=None, hidden=[], memory=0)
-    with isolated(config.seed, Stream.ENVS, team.rank, threads=config.threads):
+    with isolated(0, Stream.ENVS, team.rank, threads=config.threads):
         policy = Policy(envs.observation_layout.space, envs.action_layout.space, blind).to(envs.device)
         for weight in policy.network.parameters():
             nn.init.zeros_(weight)
-        envs.reset(derive_seeds(envs.count, config.seed, Stream.ENVS, 0, team.rank))
+        envs.reset(derive_seeds(envs.count, 0, Stream.ENVS, 0, team.rank))
         steps = max(team.share_of(config.batch_steps) // 2, _OPENING * envs.count)
         rollout = Collector(policy, envs).collect(steps, quiet=0 if size else envs.count)
     readings = [rollout.observations[leaf.name] for leaf in envs.observation_layout.leaves if leaf.kind == "readings"]

@@ -37,10 +37,12 @@ def _for_the_task(config: Config, envs: int, actions: Layout, has_images: bool) 
     # A longer run goes half into more updates and half into better ones. Choices harden on too small a batch.
     doublings = round(math.log2(config.total_steps / _USUAL_RUN) / 2)
     batch = round(_USUAL_BATCH * 2 ** min(max(doublings, -1 if continuous else 0), 0 if has_images else 2))
+    # Held noise biases the gradient. Learned noise would follow that bias, and many envs explore enough without.
+    may_hold = has_schedule and envs * _STEPS_PER_ENV <= _USUAL_BATCH
     wanted = {
         "batch_steps": batch if batch >= envs * _STEPS_PER_ENV else _USUAL_BATCH,
         "algo.max_kl": round(min(config.algo.max_kl * max(continuous / _FEW_DIMENSIONS, 1) ** 0.5, _LARGEST_KL), 3),
-        "noise_hold": _HOLD if has_schedule else 1,  # it would bias the gradient of learned noise
+        "noise_hold": _HOLD if may_hold else 1,
         "adapt_noise": not has_schedule or "policy.final_std" in config.unsaid,
     }
     return {name: value for name, value in wanted.items() if name in config.untuned}

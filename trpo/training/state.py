@@ -74,6 +74,8 @@ class State:
         self.fit = CriticFit(self.critic.to(self.device), config.critic, self.critic_chunking.sequences)
         self.past, self.budget = Past(), Budget.blank(len(config.limits))
         self.noise_share = torch.ones(len(policy.log_std), dtype=torch.float64)
+        self.terminates = False
+        """Whether any episode has, so far."""
         self.steps = self.updates = 0
         self.stopped_under: int | None = None
         """The `total_steps` under which a hook ended the run. With another, it may go on."""
@@ -92,6 +94,7 @@ class State:
             "past": {"states": states and states._asdict(), "batches_seen": self.past.batches_seen},
             "budget": self.budget._asdict(),
             "noise_share": self.noise_share,
+            "terminates": self.terminates,
         }
 
     def restore(self, snapshot: Snapshot) -> None:
@@ -104,6 +107,7 @@ class State:
         self.past = Past(past["states"] and States(**past["states"]), past["batches_seen"])
         self.budget = self.budget._replace(**snapshot.get("budget", {}))
         self.noise_share = snapshot.get("noise_share", self.noise_share)
+        self.terminates = snapshot.get("terminates", True)
 
     def policy_at(self, snapshot: Snapshot) -> Policy:
         policy = copy.deepcopy(self._spare)

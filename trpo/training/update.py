@@ -90,7 +90,8 @@ class Learner:
             share, self._critic_memory = make_batch(
                 rollout._replace(valid=explored), state.critic, self._critic_memory, config, state.critic_chunking.rows
             )
-            metrics = self._learn(share, excess, any(tally.terminates for tally in tallies))
+            state.terminates |= any(tally.terminates for tally in tallies)
+            metrics = self._learn(share, excess)
             state.policy.masked |= any(tally.masked for tally in tallies)
             state.steps, state.updates = state.steps + sum(tally.steps for tally in tallies), state.updates + 1
         times = {"time/collect": collected - began, "time/update": time.perf_counter() - collected}
@@ -115,12 +116,12 @@ class Learner:
                 observations = real_rows(observations_of(rollout, self.config.policy.memory), rollout.valid)
                 encoder.normalise_by(observations, self.config.normaliser_min_std, self.team)
 
-    def _learn(self, share: Batch, excess: list[float], terminates: bool) -> Metrics:
+    def _learn(self, share: Batch, excess: list[float]) -> Metrics:
         """Either all ranks do both jobs, each on its own rows, or two ranks get all the rows and do a job each."""
         state, team = self.state, self.team
         shares = [share] if state.is_shared else to_device(team.gather(share, 2), state.device)
         batch, latest = join(shares), [select(each.states, slice(-self.envs.count, None)) for each in shares]
-        jobs = partial(self._step_policy, batch, latest, excess), partial(self._fit_critic, batch, terminates)
+        jobs = partial(self._step_policy, batch, latest, excess), partial(self._fit_critic, batch)
         results = team.broadcast([job() for job in jobs]) if state.is_shared else team.divide(*jobs)
         (stepped, policy_metrics), (fit, critic_metrics) = results
         state.policy.load_state_dict(stepped["weights"])
@@ -165,12 +166,12 @@ class Learner:
         stepped = {"weights": policy.state_dict(), "noise_slope": objective.noise_slope.cpu()}
         return stepped, metrics | {"time/policy": time.perf_counter() - began}
 
-    def _fit_critic(self, batch: Batch, terminates: bool) -> Learned:
+    def _fit_critic(self, batch: Batch) -> Learned:
         config, state, network, began = self.config, self.state, self.state.critic.network, time.perf_counter()
         sampler, valid, crew = self._sampler(Stream.CRITIC_FIT), batch.states.valid, self._crew
         if network.observe(batch.states.real_observations(), config.normaliser_steps, crew):
             network.adapt(self._sample(batch, sampler).real_observations(), min_std=config.normaliser_min_std)
-        if not terminates:
+        if not state.terminates:
             state.fit.follow_drift(batch, crew)
         metrics = {"critic/loss": state.fit.fit(batch, state.past.states, sampler, crew)}
         both = torch.stack([batch.targets[..., 0], (batch.targets - batch.values)[..., 0]], dim=2)
