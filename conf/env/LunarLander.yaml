@@ -3,11 +3,10 @@ total_steps: 200_000
 batch_steps: 1024
 num_envs: 8
 gamma: 0.996
-gae_lambda: 0.8
+gae_lambda: 0.95
 past_batches: 200  # many batches in a row can show nothing but hovering
 algo:
-  max_kl: 0.012
-  cg_damping: 0.02
+  max_kl: 0.025
 critic:
   gae_lambda: 0.97
   weight_decay: 0.03
