@@ -50,5 +50,6 @@ def test_the_installed_commands_learn_with_the_same_presets(origin, tmp_path):
         {path.name: path.read_text() for path in Path(top, "conf").rglob("*.yaml")} for top in (ROOT, target / "trpo")
     ]
     assert presets[0] == presets[1]
-    for name in ("trpo-evaluate", "trpo-export", "trpo-report"):
+    assert "Score  500" in command("trpo-evaluate", "pretrained:CartPole", "--episodes", "1")
+    for name in ("trpo-export", "trpo-report"):
         assert f"usage: {name}" in command(name, "--help")
