@@ -32,9 +32,8 @@ class Stagger:
             row = int(ended.nonzero()[0])
             length = begun + row + 1
             is_in_step = ended[row] == len(self._places) and length > max(rows, _SHORT)
-            self._cut_at = length * (1 + self._places) if is_in_step else torch.empty(0)
-            if is_in_step:  # env 0 stays as it is, and so does any that is nearly there
-                self._cut_at[self._places * length < rows / 2] = torch.inf
+            stages = length * self._places  # env 0 stays as it is, and so does any that is nearly there
+            self._cut_at = torch.where(is_in_step & (stages >= rows / 2), length + stages, torch.inf)
         is_due = self._cut_at < self._steps + rows / 2
         self._cut_at[is_due] = torch.inf
         return is_due.nonzero()[:, 0].tolist()
