@@ -4,11 +4,13 @@ import os
 import signal
 import sys
 import time
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Dict, Discrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
+from gymnasium.vector import AutoresetMode
 
 
 class Counter(gym.Env):
@@ -177,3 +179,32 @@ class Residual(torch.nn.Module):
     def forward(self, x):
         x = self.first(x)
         return 0.1 * self.last(x + self.dropout(self.second(self.norm(x)).tanh()))
+
+
+class Everything:
+    """Readings, choices, an image, masks, costs and both kinds of end, at random. It notes the waits at each step."""
+
+    single_observation_space = Dict(
+        state=Box(-1, 1, (3,)), cells=MultiDiscrete([2, 2]), picture=Box(0, 255, (8, 8, 1), np.uint8)
+    )
+    single_action_space = Tuple([Discrete(3, start=1), Box(-2, 2, (2,))])
+
+    def __init__(self, device, mode=AutoresetMode.SAME_STEP, gpu=None):
+        self.num_envs, self.metadata, self.gpu, self.waits = 8, {"autoreset_mode": mode}, gpu, []
+        self.draw, self.device = partial(torch.rand, 8, device=device), device
+
+    def reset(self, seed=None):
+        shown = {
+            "state": self.draw(3),
+            "cells": (2 * self.draw(2)).long(),
+            "picture": (255 * self.draw(8, 8, 1)).byte(),
+        }
+        scores = self.draw(3)
+        return shown, {"action_mask": scores > scores.amin(1, keepdim=True)}
+
+    def step(self, actions):
+        assert {action.device.type for action in actions} == {self.device}
+        self.waits.append(self.gpu and self.gpu.waits)
+        (shown, info), luck = self.reset(), self.draw()
+        info |= {"cost": actions[1][:, 0].square(), "final_obs": self.reset()[0], "is_success": luck < 0.1}
+        return shown, actions[0] + actions[1].sum(1), luck < 0.15, luck > 0.85, info
