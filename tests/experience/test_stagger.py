@@ -66,6 +66,17 @@ def test_other_episodes_are_left_whole(task, settings):
     assert last_stages(task, **settings)[1] == ([],) * 4
 
 
+def test_a_vector_env_that_cannot_reset_a_few_is_told_the_way_out():
+    class AllOrNone(SyncVectorEnv):
+        def reset(self, *, seed=None, options=None):
+            assert options is None, "no options here"
+            return super().reset(seed=seed)
+
+    with pytest.raises(trpo.TrpoError, match=r"(?s)no options here.*stagger=false"):
+        last_stages(partial(AllOrNone, [Clock] * 4))
+    assert last_stages(partial(AllOrNone, [Clock] * 4), stagger=False)[1] == ([],) * 4
+
+
 def test_a_pool_restarts_just_the_chosen_envs():
     pytest.importorskip("envpool")
     restarted, plain = (Vector(Pool("CartpoleSwingup-v1", 4, 1, {}, None)) for _ in range(2))

@@ -95,6 +95,25 @@ def test_a_scale_moves_the_centre_to_zero_but_not_the_bounds():
     assert actions.tolist() == [[0, 2, 0], [2, 4, 1], [60, 62, 1], [-100, 0, -1]]
 
 
+def test_a_scale_leaves_an_action_without_two_bounds_alone():
+    space = Box(np.float32([-np.inf, 0]), np.float32([np.inf, np.inf]))
+    plain, scaled = (trpo.Policy(Box(-1, 1, (1,)), space, action_scale=scale) for scale in (None, 0.5))
+    samples = torch.tensor([[0.0, 0], [3, 3]])
+    assert scaled.distribution.parts[0].to_action(samples).equal(plain.distribution.parts[0].to_action(samples))
+
+
+@pytest.mark.filterwarnings("ignore:The action bounds")
+def test_every_seed_tries_the_same_actions_so_that_a_sweep_finds_one_scale():
+    def tried(seed):
+        misses = []
+        scale_found(partial(Aim, 100, pay=lambda miss: misses.append(miss) or -(miss**2)), seed=seed)
+        return misses[-300:-256], misses[-256:]
+
+    (trial, batch), (other_trial, other_batch) = tried(0), tried(1)
+    assert trial == other_trial
+    assert batch != other_batch
+
+
 def test_noise_falls_below_its_schedule_for_fine_control_unless_the_user_set_that():
     task = partial(Aim, size=0.05, pay=lambda miss: -abs(miss))
     adapted, fixed = (last_update(task, **SMALL, policy=policy) for policy in ({}, {"final_std": 0.25}))

@@ -58,7 +58,7 @@ class Simulator(VectorEnv):
         if missing := [name for name in _NEEDED if _attribute(env, name) is None]:
             raise TrpoError(
                 f"The env is a {type(env).__name__}, not a gymnasium.Env or VectorEnv. To be stepped as a vector "
-                f"env, it needs {', '.join(missing)}."
+                f"env, it needs {', '.join(missing)}. Or pass a callable that makes one env, and set num_envs."
             )
         self.simulator, self.num_envs = env, int(_attribute(env, "num_envs"))
         self.single_observation_space = _as_gymnasiums(_attribute(env, "single_observation_space"))
