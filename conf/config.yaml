@@ -18,8 +18,8 @@ gae_lambda: 0.93         # of the policy's advantages: 0 trusts the critic, 1 tr
 limits: {}               # limits.cost=25 keeps the mean episode total of info["cost"] at or under 25
 sequence_steps: 16       # with policy.memory: gradients reach back about this far in time
 past_batches: 20         # updates also protect the states of about this many earlier batches; 0 is off
-noise_hold: 1            # steps that an env keeps its noise for at first, fading to 1; continuous actions get 3
-adapt_noise: true        # lowers continuous noise where it plainly costs reward; by default, off if you set policy.final_std
+noise_hold: null         # steps that an env keeps its noise for at first, fading to 1; null is 3 or 1, by the task
+adapt_noise: true        # keeps continuous noise low where it costs reward; by default, off if you set either std below
 stagger: true            # envs whose episodes would stay in step each have one cut short, at another stage
 normaliser_steps: null   # the observation normalisers stop adapting after this many; null never stops
 normaliser_min_std: 0    # readings that vary less than this, in their own units, are scaled as if they varied by it
@@ -68,7 +68,7 @@ policy:
   pad_images: true         # pads a large image, so that the convolutions reach its last rows and columns
   network: null            # module:Class of your own, in place of the four above
   kwargs: {}               # further arguments for that class
-  std: 1.0                 # noise of continuous actions at first, where the bounds are -1 and 1
+  std: 1.0                 # noise of continuous actions at first, at most, where the bounds are -1 and 1
   final_std: 0.25          # the noise falls geometrically to this; null learns it instead
   action_scale: null       # wider action bounds are explored as if they were this wide; found by trial if you leave it
   memory: 0                # width of a GRU in the policy, and of another in the critic; 0 is none. See with_memory.yaml

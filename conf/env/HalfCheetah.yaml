@@ -2,7 +2,6 @@
 gamma: 0.98
 gae_lambda: 0.85
 past_batches: 0  # every batch shows the whole gait
-noise_hold: 1  # long pushes throw it on its back, where it learns to crawl
 algo:
   cg_iters: 15
   fisher_fraction: 0.5

@@ -1,7 +1,6 @@
 # @package _global_
 num_envs: 32
 gae_lambda: 0.87
-noise_hold: 1
 algo:
   max_kl: 0.16
   cg_iters: 15

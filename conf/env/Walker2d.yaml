@@ -1,6 +1,5 @@
 # @package _global_
 gae_lambda: 0.9
-noise_hold: 1
 algo:
   max_kl: 0.06
   cg_iters: 20

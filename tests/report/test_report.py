@@ -21,7 +21,7 @@ from trpo.report.ranking import rank
 from trpo.report.runs import read_runs
 from trpo.settings.presets import preset_settings
 
-FOLLOWING = "batch_steps=2048 noise_hold=1 algo.max_kl=0.03 policy.action_scale=null"
+FOLLOWING = "batch_steps=2048 algo.max_kl=0.03 policy.action_scale=null"
 
 
 @pytest.fixture

@@ -49,4 +49,4 @@ def test_the_command_of_a_game_on_raw_frames_asks_for_no_wrappers():
 def test_the_command_pins_defaults_that_would_otherwise_follow_the_task():
     run = by_override(to_plain(load_config("Some-v0", {"policy": {"std": 0.3}})))
     words = train_command("train", run).split()
-    assert {"batch_steps=2048", "noise_hold=1.0", "policy.final_std=0.25", "policy.action_scale=null"} <= set(words)
+    assert {"batch_steps=2048", "policy.final_std=0.25", "policy.action_scale=null"} <= set(words)

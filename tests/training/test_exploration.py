@@ -124,7 +124,7 @@ def test_noise_falls_below_its_schedule_for_fine_control_unless_the_user_set_tha
 
 def test_each_dimensions_noise_follows_its_own_cost_within_the_range():
     share, slope = torch.tensor([0.5, 0.5, 0.99, 0.11]), torch.tensor([-0.06, -0.26, 0.2, -9])
-    moved = schedules.noise_share(config(total_steps=100), 50, share, slope)
+    moved = schedules.noise_share(config(total_steps=100), 50, share, slope, is_bold=True)
     assert moved.tolist() == pytest.approx([0.5, 0.5 * np.exp(-0.1), 1, 0.1])
 
 

@@ -104,7 +104,7 @@ def test_schedules_follow_the_steps():
 
 def test_held_noise_fades_over_a_third_of_the_run():
     settings = config(total_steps=600, noise_hold=9)
-    assert [schedules.noise_hold(settings, steps) for steps in (0, 100, 200, 600)] == pytest.approx([9, 5, 1, 1])
+    assert [schedules.noise_hold(settings, steps, False) for steps in (0, 100, 200, 600)] == pytest.approx([9, 5, 1, 1])
 
 
 def test_held_noise_finds_a_goal_that_fresh_noise_misses():

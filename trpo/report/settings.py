@@ -66,7 +66,7 @@ def train_command(program: str, settings: Settings) -> str:
     if "games/ale.yaml" in further_defaults(settings["env.id"], settings.get("env.backend"), False, False):
         changed = list(dict.fromkeys([*changed, "env.wrappers"]))  # even none: unsaid, the game's own would apply
     # Left unsaid, these would follow the task, and not stay at the default that the run had.
-    following = ["batch_steps", "noise_hold", "algo.max_kl", "policy.action_scale"]
+    following = ["batch_steps", "algo.max_kl", "policy.action_scale"]
     if {"policy.std", "policy.final_std"} & set(changed):
         following += ["policy.final_std", "adapt_noise"]
     changed = list(dict.fromkeys([*changed, *following]))

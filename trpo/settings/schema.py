@@ -143,7 +143,7 @@ class Config(Settings):
     limits: Annotated[dict[str, float], LIMITS]
     sequence_steps: Annotated[int, COUNT]
     past_batches: Annotated[int, whole(0)]
-    noise_hold: Annotated[float, number("a number of at least 1", lambda x: x >= 1)]
+    noise_hold: Annotated[float | None, or_null(number("a number of at least 1", lambda x: x >= 1))]
     adapt_noise: Annotated[bool, FLAG]
     stagger: Annotated[bool, FLAG]
     normaliser_steps: Annotated[int | None, or_null(COUNT)]

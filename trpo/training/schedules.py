@@ -6,6 +6,7 @@ from trpo.settings.schema import Config
 
 _HOLDING_SHARE = 1 / 3
 """Held noise biases the gradient, so it is for the first part of a run only."""
+_BOLD_HOLD, _GENTLE_STD = 3, 0.35
 _WORTH_PAYING = 0.06
 """What a dimension's noise may cost, in standard deviations of the advantage for each factor of e."""
 _NOISE_RATE, _LONGEST_MOVE = 0.5, 0.5
@@ -23,16 +24,22 @@ def std(config: Config, steps: int) -> float | None:
     return None if last is None else first * (last / first) ** (steps / config.total_steps)
 
 
-def noise_share(config: Config, steps: int, share: Tensor, slope: Tensor) -> Tensor:
+def first_noise_share(config: Config) -> float:
+    return min(_GENTLE_STD / config.policy.std, 1) if config.adapt_noise else 1
+
+
+def noise_share(config: Config, steps: int, share: Tensor, slope: Tensor, is_bold: bool) -> Tensor:
     """The share of `std` that each dimension gets next: less while its noise plainly costs reward, else more."""
     if not config.adapt_noise:
         return share
     move = (_NOISE_RATE * (slope + _WORTH_PAYING)).nan_to_num().clamp(-_LONGEST_MOVE, _LONGEST_MOVE)
-    return (share * move.exp()).clamp(_LEAST_SHARE ** (steps / config.total_steps), 1)
+    least_at_first, progress = 1 if is_bold else first_noise_share(config), steps / config.total_steps
+    return (share * move.exp()).clamp(least_at_first ** (1 - progress) * _LEAST_SHARE**progress, 1)
 
 
-def noise_hold(config: Config, steps: int) -> float:
-    return 1 + (config.noise_hold - 1) * max(1 - steps / (_HOLDING_SHARE * config.total_steps), 0)
+def noise_hold(config: Config, steps: int, is_bold: bool) -> float:
+    at_first = config.noise_hold or (_BOLD_HOLD if is_bold else 1)
+    return 1 + (at_first - 1) * max(1 - steps / (_HOLDING_SHARE * config.total_steps), 0)
 
 
 def batch_steps(config: Config, steps: int, envs: int) -> int:

@@ -17,7 +17,6 @@ _STEPS_PER_ENV = 24
 _USUAL_BATCH, _USUAL_RUN = 2048, 1e6
 _FEW_DIMENSIONS = 3
 """The KL is a sum over action dimensions, so past this many its bound grows."""
-_HOLD = 3
 _LARGEST_KL = 0.1
 _FEWEST_UPDATES = 100
 _LONG_EPISODE = 2000
@@ -37,13 +36,10 @@ def _for_the_task(config: Config, envs: int, actions: Layout, has_images: bool) 
     # A longer run goes half into more updates and half into better ones. Choices harden on too small a batch.
     doublings = round(math.log2(config.total_steps / _USUAL_RUN) / 2)
     batch = round(_USUAL_BATCH * 2 ** min(max(doublings, -1 if continuous else 0), 0 if has_images else 2))
-    # Held noise biases the gradient. Learned noise would follow that bias, and many envs explore enough without.
-    may_hold = has_schedule and envs * _STEPS_PER_ENV <= _USUAL_BATCH
     wanted = {
         "batch_steps": batch if batch >= envs * _STEPS_PER_ENV else _USUAL_BATCH,
         "algo.max_kl": round(min(config.algo.max_kl * max(continuous / _FEW_DIMENSIONS, 1) ** 0.5, _LARGEST_KL), 3),
-        "noise_hold": _HOLD if may_hold else 1,
-        "adapt_noise": not has_schedule or "policy.final_std" in config.unsaid,
+        "adapt_noise": not has_schedule or all(name in config.unsaid for name in ("policy.std", "policy.final_std")),
     }
     return {name: value for name, value in wanted.items() if name in config.untuned}
 
@@ -65,6 +61,7 @@ def _for_many_envs(config: Config, envs: int, has_images: bool) -> dict[str, Any
         "total_steps": max(config.total_steps, updates * batch),
         "algo.max_kl": max(max_kl, round(min(max_kl * growth**0.5, _LARGEST_KL), 3)),
         "algo.minibatch": round(config.algo.minibatch * growth),
+        "noise_hold": config.noise_hold or 1,  # held noise biases the gradient, and many envs explore enough without
     } | (_for_a_wide_batch(config, batch, has_images) if growth >= _WIDE_GROWTH else {})
 
 

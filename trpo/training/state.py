@@ -25,6 +25,7 @@ from trpo.settings.seeding import Stream, isolated
 from trpo.team.processes import ranks_here
 from trpo.training.budget import Budget
 from trpo.training.devices import acting_device
+from trpo.training.schedules import first_noise_share
 
 Snapshot = dict[str, Any]
 """Tensors and plain data, as a checkpoint holds them, but on any device."""
@@ -73,7 +74,9 @@ class State:
         """Whether each rank keeps its own rows through an update."""
         self.fit = CriticFit(self.critic.to(self.device), config.critic, self.critic_chunking.sequences)
         self.past, self.budget = Past(), Budget.blank(len(config.limits))
-        self.noise_share = torch.ones(len(policy.log_std), dtype=torch.float64)
+        self.noise_share = torch.full_like(policy.log_std, first_noise_share(config), dtype=torch.float64, device="cpu")
+        self.is_bold = False
+        """Whether the first batch showed that the task needs bold noise."""
         self.terminates = False
         """Whether any episode has, so far."""
         self.steps = self.updates = 0
@@ -94,6 +97,7 @@ class State:
             "past": {"states": states and states._asdict(), "batches_seen": self.past.batches_seen},
             "budget": self.budget._asdict(),
             "noise_share": self.noise_share,
+            "is_bold": self.is_bold,
             "terminates": self.terminates,
         }
 
@@ -107,6 +111,7 @@ class State:
         self.past = Past(past["states"] and States(**past["states"]), past["batches_seen"])
         self.budget = self.budget._replace(**snapshot.get("budget", {}))
         self.noise_share = snapshot.get("noise_share", self.noise_share)
+        self.is_bold = snapshot.get("is_bold", False)
         self.terminates = snapshot.get("terminates", True)
 
     def policy_at(self, snapshot: Snapshot) -> Policy:

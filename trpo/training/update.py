@@ -10,6 +10,7 @@ import torch
 from trpo.envs.contract import Envs
 from trpo.errors import TrpoError
 from trpo.experience.batch import Batch, States, make_batch, observations_of, real_rows
+from trpo.experience.boldness import needs_bold_noise
 from trpo.experience.rollout import Collector, Rollout
 from trpo.experience.stagger import Stagger
 from trpo.experience.tally import Scorekeeper, task_metrics
@@ -105,7 +106,10 @@ class Learner:
         steps = -(-schedules.batch_steps(config, state.steps, self.all_envs) * self.envs.count // self.all_envs)
         if self.envs.is_disturbed:
             self._catch_up(steps, quiet)
-        rollout = self._collector.collect(steps, schedules.noise_hold(config, state.steps), quiet)
+        rollout = self._collector.collect(steps, schedules.noise_hold(config, state.steps, state.is_bold), quiet)
+        if not state.updates and std is not None and len(state.noise_share):
+            votes = self.team.gather(needs_bold_noise(rollout, self.envs.observation_layout, self.envs.action_layout))
+            state.is_bold = 2 * sum(votes) >= len(votes)
         if config.stagger:
             self._collector.restart(self._stagger.due(rollout))
         return rollout
@@ -126,7 +130,8 @@ class Learner:
         results = team.broadcast([job() for job in jobs]) if state.is_shared else team.divide(*jobs)
         (stepped, policy_metrics), (fit, critic_metrics) = results
         state.policy.load_state_dict(stepped["weights"])
-        state.noise_share = schedules.noise_share(self.config, state.steps, state.noise_share, stepped["noise_slope"])
+        slope = stepped["noise_slope"]
+        state.noise_share = schedules.noise_share(self.config, state.steps, state.noise_share, slope, state.is_bold)
         state.fit.load(fit)
         state.past = state.past.including(batch.states, self.config.past_batches, self._sampler(Stream.PAST))
         return policy_metrics | critic_metrics
