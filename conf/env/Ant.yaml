@@ -3,6 +3,7 @@ gamma: 0.985
 gae_lambda: 0.82
 normaliser_min_std: 1  # standardised, the rare and noisy contact forces drown out the joints
 algo:
+  final_kl_fraction: 0.2
   cg_iters: 20
 policy:
   std: 0.42

@@ -10,8 +10,9 @@ import torch
 from gymnasium.spaces import Box, Discrete
 
 import trpo
-from tests.support import SMALL, last_update
+from tests.support import SMALL, last_update, states_of
 from tests.toys import Bandit, Counter, Residual, Seek, Spot
+from trpo.rules.renormalising import renormalise
 
 LONG = {"total_steps": 4096, "batch_steps": 256, "critic": {"epochs": 4, "minibatch": 64}}
 NETWORKS = pytest.mark.parametrize("network", [None, Residual], ids=["built-in", "own"])
@@ -110,6 +111,19 @@ def test_built_in_networks_make_up_for_a_moved_mean_and_a_risen_scale(hidden, me
     policy.network.adapt({"observation": observations, "previous action": torch.zeros(3, 1)})
     assert normaliser.scale[0].item() > 1.5 * scale
     assert policy.player().act(observations) == pytest.approx(before, abs=1e-6)
+
+
+@pytest.mark.parametrize(("progress", "widening", "is_kept"), [(0.9, 1.02, True), (0.1, 1.02, False), (0.9, 2, False)])
+def test_late_in_a_run_they_make_up_for_a_slowly_widening_spread_too(progress, widening, is_kept):
+    policy = last_update(Seek).policy
+    observations = torch.tensor([[-0.2, 0.1], [0.05, 0.1], [0.2, 0.1]], dtype=torch.float64)
+    normaliser = policy.network.encoder.normaliser
+    policy.network.adapt({"observation": observations})
+    before, scale = policy.act(observations), normaliser.scale[0].item()
+    normaliser.variances *= widening**2
+    renormalise(policy, [states_of(observations)], max_kl=1e9, progress=progress)
+    assert normaliser.scale[0].item() == pytest.approx(scale / widening, rel=5e-3)
+    assert np.allclose(policy.act(observations), before, atol=1e-6, rtol=0) == is_kept
 
 
 @NETWORKS

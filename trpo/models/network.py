@@ -83,7 +83,7 @@ class Network(nn.Module):
         return is_open or self.config.network is not None
 
     @torch.no_grad()
-    def adapt(self, sample: Observations, share: float = 1.0, min_std: float = 0.0) -> None:
+    def adapt(self, sample: Observations, share: float = 1.0, min_std: float = 0.0, most_growth: float = 1.0) -> None:
         """Move all state that no gradient trains `share` of the way to where the data would have it."""
         vector, scale = self.encoder.encode(sample)[0], self.encoder.normaliser.scale
         for normaliser in self.encoder.normalisers:
@@ -91,9 +91,9 @@ class Network(nn.Module):
         if self.config.network is not None:
             _renew_spectral_norms(self.body, lambda: self(sample), share)
         elif len(scale):
-            # Weights shrink where a scale rises. Were they to grow where it falls, the first layer would saturate.
-            factor = torch.where(scale > 0, scale / self.encoder.normaliser.scale, _WEIGHT_OF_NEW_READING).clamp(max=1)
-            factor = torch.where(self.encoder.normaliser.scale > 0, factor, 1)
+            # Weights shrink where a scale rises. Were they to grow freely where it falls, the layer would saturate.
+            factor = torch.where(scale > 0, scale / self.encoder.normaliser.scale, _WEIGHT_OF_NEW_READING)
+            factor = torch.where(self.encoder.normaliser.scale > 0, factor.clamp(max=most_growth), 1)
             offset = (vector[:, : len(scale)] - factor * self.encoder.encode(sample)[0][:, : len(scale)]).mean(0)
             next(layer for layer in self.body.modules() if isinstance(layer, MLP)).absorb(factor, offset)
 

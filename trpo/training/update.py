@@ -162,7 +162,8 @@ class Learner:
             if policy.network.observe(batch.states.real_observations(), config.normaliser_steps, self._crew):
                 # Whatever has only just changed in the envs shows in their latest steps, and is here to stay.
                 samples = [self._sample(batch, sampler), self._pooled(join(latest))]
-                metrics["update/normaliser_kl"] = renormalise(policy, samples, max_kl, config.normaliser_min_std)
+                min_std = config.normaliser_min_std
+                metrics["update/normaliser_kl"] = renormalise(policy, samples, max_kl, min_std, objective.progress)
         except RuntimeError as error:
             if "derivative" not in str(error):
                 raise
