@@ -11,8 +11,6 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from trpo.rules.replay import Replayer
-
 GPU, HOST = torch.device("cuda", 0), torch.device("cpu")
 _READS = {"item", "tolist", "equal", "nonzero", "__bool__", "__int__", "__float__", "__index__", "__format__"}
 _INDEXING = {"__getitem__", "__setitem__", "index_put", "index_put_"}
@@ -106,18 +104,9 @@ def pretend_gpu(monkeypatch):
             mode.is_watching = True
         return slopes
 
-    def replayed(_, function):
-        def unrecorded(*arguments):
-            waits, result = mode.waits, function(*arguments)
-            assert mode.waits == waits, "a GPU cannot record what waits for it"
-            return result
-
-        return unrecorded
-
-    monkeypatch.setattr(Replayer, "replayed", replayed)
     monkeypatch.setattr(torch.autograd.Variable, "_execution_engine", SimpleNamespace(run_backward=run_backward))
     card = SimpleNamespace(uuid="pretended", total_memory=80 << 30)
-    answers = {"device_count": 1, "init": None, "device": nullcontext(), "get_device_properties": card, "Stream": None}
+    answers = {"device_count": 1, "init": None, "device": nullcontext(), "get_device_properties": card}
     for name, answer in answers.items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
     with mode:

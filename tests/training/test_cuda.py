@@ -9,7 +9,6 @@ from gymnasium.vector import AutoresetMode
 import trpo
 from tests.support import last_update, same_weights, train
 from tests.toys import Everything, Gated, Residual, Seek, Spot
-from trpo.rules.replay import Replayer
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 ON_THE_GPU = partial(Everything, "cuda")
@@ -38,23 +37,13 @@ def test_its_files_hold_cpu_tensors_and_resume_on_the_cpu():
         {"limits": {"cost": 1}, "noise_hold": 3},
         {"policy": {"memory": 4, "final_std": None}},
         {"critic": {"network": Residual, "observations": ["state", "cells"]}, "algo": "ppo"},
-        {"critic": {"minibatch": 16}, "threads": 2},
         {"workers": 2},
     ],
-    ids=["limits", "memory", "own critic", "threads", "workers"],
+    ids=["limits", "memory", "own critic", "workers"],
 )
-def test_a_seed_repeats_and_replaying_the_critics_kernels_changes_no_bit(settings, monkeypatch):
-    replayed = last_update(ON_THE_GPU, **SHORT | settings)
-    monkeypatch.setattr(Replayer, "replayed", lambda _, function: function)
-    launched = last_update(ON_THE_GPU, **SHORT | settings)
-    assert same_weights(replayed.policy, launched.policy)
-    assert replayed.state["critic"]["params"].equal(launched.state["critic"]["params"])
-
-
-def test_recordings_do_not_pile_up():
-    updates = trpo.iterate(ON_THE_GPU, total_steps=64 * 30, batch_steps=64)
-    reserved = [torch.cuda.memory_reserved() for _ in updates]
-    assert reserved[-1] <= reserved[9] + (4 << 20)
+def test_a_seed_repeats(settings):
+    first, again = (last_update(ON_THE_GPU, **SHORT | settings) for _ in range(2))
+    assert same_weights(first.policy, again.policy)
 
 
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")

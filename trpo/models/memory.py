@@ -28,8 +28,8 @@ def unroll(
         return list(step(*inputs, memory))
     results = []
     by_step = (rows.unflatten(0, first.shape).unbind() for rows in inputs)
-    for begins, *now in zip(first[..., None], *by_step, strict=True):
-        results.append(step(*now, memory.masked_fill(begins, 0)))
+    for begins, any_begins, *now in zip(first[..., None], first.any(1).tolist(), *by_step, strict=True):
+        results.append(step(*now, memory.masked_fill(begins, 0) if any_begins else memory))
         memory = results[-1][-1]
     return [torch.cat(result) for result in zip(*results, strict=True)]
 

@@ -1,7 +1,7 @@
 """Fitting the critic to value targets with AdamW."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -15,7 +15,6 @@ from trpo.models.critic import Critic
 from trpo.models.moments import Moments
 from trpo.optim import AdamState, adam_step, get_params, set_params
 from trpo.optim.autodiff import pull_back
-from trpo.rules.replay import Replayer
 from trpo.settings.schema import CriticConfig
 from trpo.team.ranks import ALONE, Team
 
@@ -36,9 +35,7 @@ class CriticFit:
     def __init__(self, critic: Critic, config: CriticConfig, most_sequences: int) -> None:
         self.critic, self._config, self._most_sequences = critic, config, most_sequences
         self._weights = [weight for weight in critic.parameters() if weight.requires_grad]
-        self._adam = AdamState.start(params := get_params(critic))
-        # A user's network may branch on its data, which a recording would not follow.
-        self._replayer = Replayer(params.device) if params.is_cuda and config.network is None else None
+        self._adam = AdamState.start(get_params(critic))
 
     def state(self) -> dict[str, Any]:
         """A copy."""
@@ -96,47 +93,32 @@ class CriticFit:
         chunks = -(-(batch.states.sequences // minibatches) // self._most_sequences)
         width = batch.states.sequences // (minibatches * chunks)
         views = list(zip(self._weights, params.split([weight.numel() for weight in self._weights]), strict=True))
-        _point(views := [(weight, piece.view_as(weight)) for weight, piece in views])
-        slope = self._replayer.replayed(self._slope) if self._replayer else self._slope
+        views = [(weight, piece.view_as(weight)) for weight, piece in views]
         for _ in range(config.epochs):
             order = torch.randperm(states.sequences, generator=shuffler)[: minibatches * chunks * width]
             errors: list[Tensor] = []
-            slopes = _slopes(slope, states, rows, order.view(-1, width).to(params.device), errors)
+            slopes = self._slopes(states, rows, order.view(-1, width).to(params.device), errors)
             for _ in range(minibatches):
                 gradient = sum(islice(slopes, chunks - 1), next(slopes))
                 # A step on the sum differs from one on the mean only in epsilon.
                 self._adam = adam_step(
                     params, gradient, self._adam, config.lr, config.weight_decay, 1e-8 * chunks * width
                 )
-                _point(views)  # each time, as an RNN may move its weights elsewhere
+                for weight, view in views:  # each time, as an RNN may move its weights elsewhere
+                    weight.data = view
             params.copy_(team.sum(share * params))
         loss = float(team.sum(share * torch.cat(errors).square().mean() / rows.weight.mean()))
         if not math.isfinite(loss):
             raise TrpoError("The critic's loss is not finite. Lower critic.lr, or check critic.network.")
         return loss
 
-    def _slope(self, rows: _Rows, memory: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
-        """The gradient of half the summed squared error, and the errors."""
-        predicted, _ = self.critic.network(rows.inputs, memory, first)
-        errors = (predicted.detach() - rows.wanted).mul_(rows.weight)
-        return torch.cat(list(map(torch.flatten, pull_back([predicted], [errors], self._weights)))), errors
-
-
-def _point(views: list[tuple[Tensor, Tensor]]) -> None:
-    for weight, view in views:
-        weight.data = view
-
-
-def _slopes(
-    slope: Callable[..., tuple[Tensor, Tensor]], states: States, rows: _Rows, chosen: Tensor, errors: list[Tensor]
-) -> Iterator[Tensor]:
-    """The gradient on each row of `chosen` sequences. Appends the errors."""
-    steps = torch.arange(len(states.first), device=chosen.device)
-    places = (steps[:, None] * states.sequences + chosen[:, None]).flatten()
-    inputs, wanted, weights = map_tensors(lambda tensor: tensor.index_select(0, places).chunk(len(chosen)), rows)
-    memories, firsts = states.critic_memory[0, chosen].unbind(), states.first[:, chosen].unbind(1)
-    for index in range(len(chosen)):
-        part = _Rows({name: each[index] for name, each in inputs.items()}, wanted[index], weights[index])
-        gradient, error = slope(part, memories[index], firsts[index])
-        errors.append(error)
-        yield gradient
+    def _slopes(self, states: States, rows: _Rows, chosen: Tensor, errors: list[Tensor]) -> Iterator[Tensor]:
+        """For each row of `chosen` sequences, the gradient of half the summed squared error. Appends the errors."""
+        network, steps = self.critic.network, torch.arange(len(states.first), device=chosen.device)
+        places = (steps[:, None] * states.sequences + chosen[:, None]).flatten()
+        inputs, wanted, weights = map_tensors(lambda tensor: tensor.index_select(0, places).chunk(len(chosen)), rows)
+        memories, firsts = states.critic_memory[0, chosen].unbind(), states.first[:, chosen].unbind(1)
+        for index in range(len(chosen)):
+            predicted, _ = network({name: each[index] for name, each in inputs.items()}, memories[index], firsts[index])
+            errors.append((predicted.detach() - wanted[index]).mul_(weights[index]))
+            yield torch.cat(list(map(torch.flatten, pull_back([predicted], errors[-1:], self._weights))))

@@ -80,7 +80,6 @@ class Learner:
         with (
             isolated(config.seed, Stream.ROLLOUT, state.updates, team.rank, threads=config.threads),
             exact_kernels(state.policy, state.critic),
-            torch.autograd.set_multithreading_enabled(False),  # or each backward pass waits for the GPU's own thread
         ):
             quiet = self._accountant.quiet_envs(state.steps)
             rollout = self._collect(quiet)
