@@ -173,7 +173,7 @@ def test_the_command_reports_a_refused_write_in_one_line():
 def test_init_from_starts_a_new_run_with_the_trained_weights():
     trained = train(Seek, total_steps=3072)
     run = train(Seek, init_from=trained.dir, total_steps=128, algo={"max_kl": 1e-6})
-    assert [(line["step"], line["policy/std"]) for line in metrics(run.dir)] == [(128, 1)]
+    assert [(line["step"], line["policy/std"]) for line in metrics(run.dir)] == [(128, pytest.approx(0.35))]
     assert run.summary["eval_return"] == pytest.approx(trained.summary["eval_return"], abs=0.05)
     with pytest.raises(TrpoError, match=r"another policy\.hidden"):
         train(Seek, init_from=trained.dir, policy={"network": Residual})
