@@ -84,6 +84,14 @@ class Seek(gym.Env):
         return self.show(), -abs(self.position) * self.reward_unit, False, self.time == 10, {}
 
 
+class Effortful(Seek):
+    """Each step costs its action's square."""
+
+    def step(self, action):
+        *result, _ = super().step(action)
+        return *result, {"cost": float(action[0]) ** 2}
+
+
 class Spot(gym.Env):
     """Name the quarter of a 16x16 image that holds the bright spot."""
 
