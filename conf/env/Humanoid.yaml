@@ -1,6 +1,7 @@
 # @package _global_
 num_envs: 32
 gae_lambda: 0.87
+adapt_noise: false  # it learns to stay up sooner under strong noise
 algo:
   max_kl: 0.16
   cg_iters: 15
